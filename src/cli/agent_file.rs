@@ -1,0 +1,1 @@
+//! The AGENT argument: an agent file, or the name of an installed one.

@@ -1,0 +1,10 @@
+//! `plantpost queue`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> Outcome {
+    Err(Failure::general("`queue` is not built yet"))
+}

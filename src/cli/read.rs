@@ -1,0 +1,10 @@
+//! `plantpost read`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> Outcome {
+    Err(Failure::general("`read` is not built yet"))
+}

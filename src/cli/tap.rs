@@ -1,0 +1,10 @@
+//! `plantpost tap`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> Outcome {
+    Err(Failure::general("`tap` is not built yet"))
+}

@@ -1,0 +1,10 @@
+//! `plantpost test`.
+
+use super::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> Outcome {
+    Err(Failure::general("`test` is not built yet"))
+}

@@ -1,0 +1,30 @@
+//! An industrial edge agent: tags in, messages out, none lost and none repeated.
+//!
+//! Modules are listed from the top down, and import only what is below them.
+
+pub mod cli;
+#[cfg(feature = "demo")]
+pub mod demo;
+
+pub mod config;
+
+pub mod agent;
+
+pub mod source;
+
+pub mod notification;
+
+pub mod dispatch;
+
+pub mod queue;
+
+pub mod expr;
+pub mod mqtt;
+
+pub mod catalog;
+pub mod change;
+pub mod clock;
+pub mod event;
+pub mod message;
+pub mod secret;
+pub mod value;

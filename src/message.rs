@@ -1,0 +1,65 @@
+//! A message as a notification makes it. Dispatch adds what belongs to delivery.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub const DEFAULT_PRIORITY: u8 = 4;
+/// Messages of this priority may use the last tenth of the queue.
+pub const TOP_PRIORITY: u8 = 9;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Message {
+    pub uuid: Uuid,
+    pub notification: Arc<str>,
+    /// The name of the destination assignment: NAME in `send.NAME`.
+    pub assignment: Arc<str>,
+    pub time: Timestamp,
+    pub priority: u8,
+    pub route: Route,
+    pub form: Form,
+    /// The `data` object as JSON, or the text of a template.
+    pub content: String,
+    /// The optional envelope fields, `quality` among them: each a name and its value as JSON.
+    pub fields: Vec<(String, String)>,
+    /// What a new topic could need that `content` does not hold, for `queue reroute`.
+    pub variables: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Route {
+    pub destination: Arc<str>,
+    /// May be empty or too long. Dispatch refuses such a message and names the cause.
+    pub topic: Arc<str>,
+    pub qos: Qos,
+    pub retain: bool,
+    /// The EOIO group of an EOIO message. The agent's own group has the empty name.
+    pub eoio: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Qos {
+    AtMostOnce = 0,
+    AtLeastOnce = 1,
+    ExactlyOnce = 2,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Form {
+    /// The payload is the envelope, with `content` as its `data`.
+    Envelope,
+    /// The payload is `content`, and the envelope goes in user properties.
+    Data,
+    /// Like `Data`, with a content type of its own.
+    Template { content_type: Arc<str> },
+}
+
+/// A version 7 UUID: the time to the millisecond, then 74 random bits.
+pub fn new_uuid(time: Timestamp, random: &mut fastrand::Rng) -> Uuid {
+    let mut bytes = [0; 10];
+    random.fill(&mut bytes);
+    let millis = u64::try_from(time.as_millisecond()).unwrap_or(0);
+    uuid::Builder::from_unix_timestamp_millis(millis, &bytes).into_uuid()
+}

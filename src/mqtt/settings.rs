@@ -1,0 +1,109 @@
+//! How to reach one broker.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::secret::Secret;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub endpoint: Endpoint,
+    pub protocol: Protocol,
+    /// `None` makes one from the queue's id and the destination's name.
+    pub client_id: Option<String>,
+    pub username: Option<String>,
+    pub password: Option<Secret>,
+    pub tls: Tls,
+    /// Whole seconds, from 1 to 65,535.
+    pub keep_alive: Duration,
+}
+
+impl Settings {
+    pub fn new(endpoint: Endpoint) -> Self {
+        Self {
+            endpoint,
+            protocol: Protocol::V5,
+            client_id: None,
+            username: None,
+            password: None,
+            tls: Tls::default(),
+            keep_alive: Duration::from_secs(15),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    V311,
+    V5,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tls {
+    /// `None` trusts the system's roots.
+    pub ca_file: Option<PathBuf>,
+    /// `cert_file` and `key_file`.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    pub alpn: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheme {
+    Mqtt,
+    Mqtts,
+    Ws,
+    Wss,
+}
+
+impl Scheme {
+    const ALL: [(Self, &str, u16); 4] =
+        [(Self::Mqtt, "mqtt", 1883), (Self::Mqtts, "mqtts", 8883), (Self::Ws, "ws", 80), (Self::Wss, "wss", 443)];
+
+    pub fn is_secure(self) -> bool {
+        matches!(self, Self::Mqtts | Self::Wss)
+    }
+
+    pub fn is_websocket(self) -> bool {
+        matches!(self, Self::Ws | Self::Wss)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Endpoint {
+    pub scheme: Scheme,
+    /// An IPv6 address keeps its brackets.
+    pub host: String,
+    pub port: u16,
+    /// A WebSocket's path and query. The query may hold a token.
+    pub resource: Secret,
+}
+
+/// The errors never repeat the URL, which may hold a password.
+impl std::str::FromStr for Endpoint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const FORM: &str = "write mqtt://HOST:PORT, or mqtts://, ws:// or wss://";
+        let url = url::Url::parse(text).map_err(|cause| format!("not a URL ({cause}); {FORM}"))?;
+        let known = Scheme::ALL.iter().find(|(_, name, _)| *name == url.scheme());
+        let (Some(&(scheme, _, port)), Some(host)) = (known, url.host_str()) else {
+            return Err(format!("not a broker's URL; {FORM}"));
+        };
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err("a URL may not hold a user or a password; set `username` and `password`".into());
+        }
+        let resource = &url[url::Position::BeforePath..url::Position::AfterQuery];
+        if !scheme.is_websocket() && resource.len() > 1 {
+            return Err("only a ws:// or wss:// URL has a path; topics are set apart from it".into());
+        }
+        Ok(Self { scheme, host: host.into(), port: url.port().unwrap_or(port), resource: Secret::new(resource) })
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (_, scheme, _) = Scheme::ALL[self.scheme as usize];
+        write!(f, "{scheme}://{}:{}", self.host, self.port)
+    }
+}

@@ -1,0 +1,1 @@
+//! The reads and writes of a handshake, for any protocol.

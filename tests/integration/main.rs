@@ -1,0 +1,10 @@
+//! Tests of the real binary against real peers, in one program so that it is linked once.
+
+mod config;
+mod delivery;
+#[cfg(feature = "demo")]
+mod demo;
+mod modbus;
+mod notification;
+mod opcua;
+pub mod support;

@@ -1,0 +1,52 @@
+//! Peers and agents for tests. Each runs on a free loopback port and ends when dropped.
+
+pub mod agent;
+pub mod link;
+pub mod mosquitto;
+pub mod process;
+
+use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::{Duration, Instant};
+
+pub use agent::{Agent, plantpost};
+pub use link::Link;
+pub use mosquitto::{Mosquitto, Subscriber};
+pub use process::{Process, python};
+
+/// Long enough for a loaded machine. No test passes by being quick.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// A port below the ephemeral range, so that nothing takes it while its server is restarted.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    loop {
+        let block = (std::process::id() % 50) as u16;
+        let port = 10_000 + block * 400 + NEXT.fetch_add(1, Ordering::Relaxed) % 400;
+        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return port;
+        }
+    }
+}
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(250)));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+#[track_caller]
+pub fn wait_for_port(port: u16) {
+    wait_until("a server to listen", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+}
