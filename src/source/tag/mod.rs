@@ -1,1 +1,62 @@
-//! What every kind of tag shares: from a raw value to a reading.
+//! What every kind of tag and source shares: from a raw value to a reading, and from readings to changes.
+
+mod conversion;
+mod decimal;
+mod heartbeat;
+mod latest;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use conversion::Conversion;
+pub use heartbeat::{Heartbeat, Pulse};
+pub use latest::Latest;
+
+use crate::catalog::{TagInfo, UnitIndex};
+use crate::value::Kind;
+
+/// The settings that a tag takes whatever its protocol.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub name: Arc<str>,
+    /// Replaces the source's `poll`.
+    pub poll: Option<Duration>,
+    pub conversion: Conversion,
+    pub deadband: Option<f64>,
+    pub meta: Vec<(Arc<str>, Arc<str>)>,
+}
+
+impl Settings {
+    pub fn named(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    /// The catalog's entry for a tag whose device holds a value of the kind `raw`.
+    pub fn info(&self, raw: Kind, unit: Option<UnitIndex>) -> TagInfo {
+        let kind = self.conversion.kind(raw);
+        TagInfo { name: self.name.clone(), unit, kind, deadband: self.deadband, meta: self.meta.clone() }
+    }
+}
+
+/// Whose clock labels a reading.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Timestamps {
+    /// The device's, where it gives one.
+    #[default]
+    Source,
+    Agent,
+}
+
+/// The settings that a source of tags takes whatever its protocol.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shared {
+    pub poll: Duration,
+    pub timestamps: Timestamps,
+    pub heartbeat: Option<Heartbeat>,
+}
+
+impl Default for Shared {
+    fn default() -> Self {
+        Self { poll: Duration::from_secs(1), timestamps: Timestamps::default(), heartbeat: None }
+    }
+}

@@ -1,0 +1,58 @@
+//! Change detection.
+
+use crate::catalog::TagIndex;
+use crate::value::{Quality, Reading};
+
+/// The last reading that was reported for each tag of a source.
+#[derive(Clone, Debug)]
+pub struct Latest {
+    readings: Vec<Option<Reading>>,
+    bad: usize,
+}
+
+impl Latest {
+    pub fn new(tags: usize) -> Self {
+        Self { readings: vec![None; tags], bad: 0 }
+    }
+
+    /// Keeps `reading`, and says whether it is the tag's first or differs in value or quality.
+    /// A new timestamp alone is no change.
+    pub fn update(&mut self, tag: TagIndex, reading: &Reading) -> bool {
+        let is_bad = |reading: &Reading| matches!(reading.quality, Quality::Bad(_));
+        let last = &mut self.readings[tag];
+        if last.as_ref().is_some_and(|last| last.quality == reading.quality && last.value == reading.value) {
+            return false;
+        }
+        self.bad += usize::from(is_bad(reading));
+        self.bad -= usize::from(last.as_ref().is_some_and(is_bad));
+        *last = Some(reading.clone());
+        true
+    }
+
+    pub fn get(&self, tag: TagIndex) -> Option<&Reading> {
+        self.readings[tag].as_ref()
+    }
+
+    /// How many tags are bad now.
+    pub fn bad(&self) -> usize {
+        self.bad
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::value::Value;
+
+    #[test]
+    fn only_a_new_value_or_quality_is_a_change() {
+        let (mut latest, one) = (Latest::new(1), Reading::good(Value::Int(1)));
+        assert!(latest.update(0, &one));
+        assert!(!latest.update(0, &Reading { time: Some(jiff::Timestamp::UNIX_EPOCH), ..one.clone() }));
+        assert!(latest.update(0, &Reading::bad(Quality::STALE)));
+        assert!(latest.update(0, &Reading::bad(Quality::NOT_CONNECTED)));
+        assert_eq!(latest.bad(), 1);
+        assert!(latest.update(0, &one));
+        assert_eq!(latest.bad(), 0);
+    }
+}
