@@ -1,1 +1,42 @@
-//! Turns an agent file into valid settings, or into every problem that it has.
+//! Agent files: TOML in; valid settings, or every problem with its file, line and fix, out.
+//!
+//! A file becomes a tree of [`Node`]s. Each table's [`Key`]s are declared once, and a [`Section`]
+//! reads the table by them, recording [`Problems`] and carrying on. Nothing here touches a network.
+
+mod agent;
+pub mod delivery;
+pub mod destination;
+pub mod files;
+mod include;
+mod item;
+mod keys;
+pub mod modbus;
+pub mod notification;
+pub mod opcua;
+mod place;
+mod problem;
+mod report;
+mod section;
+pub mod source;
+pub mod tag;
+pub mod tests;
+mod tree;
+mod variables;
+
+pub use agent::{INSTALLED, Loaded, Location, load, load_text, locate};
+pub use item::Item;
+pub use keys::{Key, Keys, Shape};
+pub use place::{File, Place};
+pub use problem::{Problem, Problems, Recorded, closest};
+pub use report::Report;
+pub use section::Section;
+pub use tree::{Data, Entry, Node};
+pub use variables::Variables;
+
+/// One table of `check --explain`. As JSON, the columns name each row's fields.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Explanation {
+    pub title: String,
+    pub columns: &'static [&'static str],
+    pub rows: Vec<Vec<String>>,
+}

@@ -1,0 +1,93 @@
+//! What is wrong with a user's files. Reading records each problem and carries on.
+
+use std::cell::{Cell, RefCell};
+use std::fmt::Display;
+
+use super::Place;
+
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub place: Place,
+    pub is_error: bool,
+    pub message: String,
+    /// The likely fix.
+    pub help: Option<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Problems {
+    list: RefCell<Vec<Problem>>,
+    errors: Cell<usize>,
+}
+
+impl Problems {
+    /// A report prints this many and counts the rest, for which no fix is worked out.
+    pub const SHOWN: usize = 100;
+
+    pub fn error(&self, place: &Place, message: impl Display) -> Recorded<'_> {
+        self.record(true, place, message)
+    }
+
+    pub fn warning(&self, place: &Place, message: impl Display) -> Recorded<'_> {
+        self.record(false, place, message)
+    }
+
+    pub fn record(&self, is_error: bool, place: &Place, message: impl Display) -> Recorded<'_> {
+        let problem = Problem { place: place.clone(), is_error, message: message.to_string(), help: None };
+        self.errors.set(self.errors.get() + usize::from(is_error));
+        let mut list = self.list.borrow_mut();
+        list.push(problem);
+        Recorded { problems: self, index: list.len() - 1 }
+    }
+
+    pub fn error_count(&self) -> usize {
+        self.errors.get()
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.error_count() > 0
+    }
+
+    pub fn into_list(self) -> Vec<Problem> {
+        self.list.into_inner()
+    }
+}
+
+/// A problem that can still be given its fix.
+#[derive(Clone, Copy)]
+pub struct Recorded<'a> {
+    problems: &'a Problems,
+    index: usize,
+}
+
+impl Recorded<'_> {
+    /// A later call replaces an earlier one.
+    pub fn help(self, fix: impl Display) -> Self {
+        self.problems.list.borrow_mut()[self.index].help = Some(fix.to_string());
+        self
+    }
+
+    /// Replaces the help with "did you mean", if one of `known` is close to `written`.
+    pub fn suggest<S: AsRef<str>>(self, written: &str, known: impl IntoIterator<Item = S>) -> Self {
+        match (self.index < Problems::SHOWN).then(|| closest(written, known)).flatten() {
+            Some(name) => self.help(format_args!("did you mean `{}`?", name.as_ref())),
+            None => self,
+        }
+    }
+}
+
+/// The name that `written` is most likely a slip for.
+pub fn closest<S: AsRef<str>>(written: &str, known: impl IntoIterator<Item = S>) -> Option<S> {
+    let plain = |name: &str| name.to_lowercase().replace(['-', ' '], "_");
+    let written = plain(written);
+    let slips = (written.len() / 3).clamp(1, 3);
+    let distance = |name: &str| {
+        let name = plain(name);
+        let near = name.len().abs_diff(written.len()) <= slips && name.len() <= 256;
+        let misspelt = near.then(|| strsim::osa_distance(&written, &name)).filter(|distance| *distance <= slips);
+        let cut_short = name.len().min(written.len()) >= 4 && (name.contains(&written) || written.starts_with(&name));
+        misspelt.or(cut_short.then(|| slips + name.len().abs_diff(written.len())))
+    };
+    let scored = known.into_iter().filter_map(|name| Some((distance(name.as_ref())?, name)));
+    scored.min_by_key(|(distance, _)| *distance).map(|(_, name)| name)
+}
