@@ -1,5 +1,6 @@
 //! What a tag or an expression holds, and how far it can be trusted.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use base64::Engine as _;
@@ -30,6 +31,31 @@ pub enum Kind {
     Number,
     Text,
     Unknown,
+}
+
+impl Value {
+    /// A number as a float. An `f32` is taken as it prints, so that a device's 0.1 equals a user's 0.1.
+    pub fn as_f64(&self) -> Option<f64> {
+        match self {
+            Self::Int(value) => Some(*value as f64),
+            Self::F32(value) => value.to_string().parse().ok(),
+            Self::Float(value) => Some(*value),
+            _ => None,
+        }
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("every value has a JSON form")
+    }
+
+    /// The JSON form, without the quotes and escapes of a string.
+    pub fn to_text(&self) -> Cow<'_, str> {
+        match self {
+            Self::Text(text) => Cow::Borrowed(text),
+            Self::Bytes(_) | Self::Time(_) => self.to_json().trim_matches('"').to_owned().into(),
+            _ => self.to_json().into(),
+        }
+    }
 }
 
 /// Equal means "no change": the same type and content. NaN equals itself.
