@@ -1,5 +1,33 @@
 //! Rules that turn events into messages.
+//!
+//! [`Settings`] are compiled once into [`Rules`]. A [`Notifier`] holds what changes: current
+//! readings, trigger state and timers. It does no I/O, and relies on its caller for two things:
+//! the messages polled so far are committed together with the changes taken, and an
+//! acknowledgement is held until that commit is on disk.
+//!
+//! A notification is applied once, or once for each member of its `for_each` or `for_each_unit`.
+//! Each application is an *instance*, with trigger state of its own.
 
-/// Every enabled notification of an agent, compiled.
-#[derive(Debug, Default)]
-pub struct Rules {}
+mod compile;
+mod compose;
+mod handshake;
+mod names;
+mod notifier;
+mod pattern;
+mod rules;
+mod saved;
+mod scope;
+pub mod settings;
+mod state;
+mod template;
+#[cfg(test)]
+mod tests;
+mod timers;
+mod trigger;
+mod view;
+
+pub use compile::Problem;
+pub use names::{Names, full_name};
+pub use notifier::{Intake, Notifier};
+pub use rules::{Planned, Rules};
+pub use settings::Settings;

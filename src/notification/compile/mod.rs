@@ -1,0 +1,260 @@
+//! Settings to rules: names are resolved, and every problem is found before anything runs.
+
+mod index;
+mod outputs;
+
+use std::cmp::Ordering;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::names::{Names, info, is_pattern};
+use super::pattern::{Pattern, Vocabulary};
+use super::rules::{HandshakeTargets, Member, Rule, Rules, Send};
+use super::saved::digest;
+use super::scope::{Purpose, Scope};
+use super::settings::{Assignment, Each, Handshake, Payload, Settings, Trigger, Written};
+use super::template::Template;
+use crate::catalog::{Catalog, TagId};
+use crate::expr::{self, Expr, Refusal};
+use crate::value::Kind;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    /// The `place` of the [`Written`] text at fault.
+    pub place: usize,
+    /// The bytes of that text, where the fault is in a part of it.
+    pub within: Option<Range<usize>>,
+    pub refusal: Refusal,
+    /// It is in a disabled notification, so the agent can run all the same.
+    pub warning: bool,
+}
+
+impl Rules {
+    /// The rules are fit to run only if every problem is a warning.
+    pub fn compile(agent: Arc<str>, catalog: Arc<Catalog>, notifications: &[Settings]) -> (Self, Vec<Problem>) {
+        let names = Names::new(&catalog);
+        let mut rules = Self { agent, catalog: catalog.clone(), ..Self::default() };
+        let mut problems = Problems::default();
+        let mut sorted: Vec<&Settings> = notifications.iter().collect();
+        sorted.sort_by(|a, b| queue_order(&a.name.text, &b.name.text));
+        for settings in &sorted {
+            problems.warning = settings.disabled;
+            if let Some(former) = &settings.renamed_from
+                && sorted.binary_search_by(|other| queue_order(&other.name.text, &former.text)).is_ok()
+            {
+                problems.add(former, Refusal::new(format!("there is still a notification `{}`", former.text)));
+            }
+            let rule = rule(settings, &names, &rules.agent, &mut problems);
+            if settings.disabled {
+                rules
+                    .dormant
+                    .extend(settings.renamed_from.iter().chain([&settings.name]).map(|name| name.text.clone()));
+            } else {
+                rules.rules.extend(rule);
+            }
+        }
+        problems.warning = false;
+        rules.index(&mut problems);
+        (rules, problems.found)
+    }
+}
+
+/// Alphabetical, ignoring case, with ties settled by bytes.
+fn queue_order(a: &str, b: &str) -> Ordering {
+    a.chars().flat_map(char::to_lowercase).cmp(b.chars().flat_map(char::to_lowercase)).then_with(|| a.cmp(b))
+}
+
+#[derive(Default)]
+struct Problems {
+    found: Vec<Problem>,
+    warning: bool,
+}
+
+impl Problems {
+    fn add(&mut self, at: &Written, refusal: Refusal) {
+        self.found.push(Problem { place: at.place, within: None, refusal, warning: self.warning });
+    }
+
+    fn check<T>(&mut self, at: &Written, result: Result<T, Refusal>) -> Option<T> {
+        result.map_err(|refusal| self.add(at, refusal)).ok()
+    }
+
+    fn check_within<T>(&mut self, at: &Written, result: Result<T, Vec<expr::Error>>) -> Option<T> {
+        let (place, warning) = (at.place, self.warning);
+        let problem = |error: expr::Error| Problem { place, within: Some(error.span), refusal: error.refusal, warning };
+        result.map_err(|errors| self.found.extend(errors.into_iter().map(problem))).ok()
+    }
+}
+
+/// The work on one notification.
+struct Compiler<'a> {
+    settings: &'a Settings,
+    scope: Scope<'a>,
+    problems: &'a mut Problems,
+}
+
+fn rule(settings: &Settings, names: &Names, agent: &str, problems: &mut Problems) -> Option<Rule> {
+    let before = problems.found.len();
+    let members = members(settings, names, problems)?;
+    let scope = Scope::new(names, &members, settings.trigger.follows_changes());
+    let rule = Compiler { settings, scope, problems }.rule(agent, before);
+    (problems.found.len() == before).then_some(rule)
+}
+
+/// Never empty.
+fn members(settings: &Settings, names: &Names, problems: &mut Problems) -> Option<Vec<Member>> {
+    let sources = &names.catalog.sources;
+    let members = match &settings.each {
+        Each::Once => vec![Member::default()],
+        Each::Tag(entries) => {
+            if entries.is_empty() {
+                problems.add(&settings.name, Refusal::new("`for_each` lists no tags"));
+            }
+            let listed = entries.iter().filter_map(|entry| problems.check(entry, each_tag(names, &entry.text)));
+            let member = |id: TagId| {
+                let unit = info(names.catalog, id).unit.map(|unit| unit as u32);
+                Member { source: id.source as u32, tag: Some(id.tag as u32), unit }
+            };
+            listed.flatten().collect::<std::collections::BTreeSet<_>>().into_iter().map(member).collect()
+        }
+        Each::Unit(name) => {
+            let found = sources.iter().position(|source| *source.name == name.text && !source.units.is_empty());
+            let source = problems.check(
+                name,
+                found.ok_or_else(|| {
+                    let known = sources.iter().filter(|source| !source.units.is_empty()).map(|source| &source.name);
+                    Refusal::new(format!("there is no source `{}` with `units`", name.text)).suggest(&name.text, known)
+                }),
+            )?;
+            let member = |unit| Member { source: source as u32, tag: None, unit: Some(unit as u32) };
+            (0..sources[source].units.len()).map(member).collect()
+        }
+    };
+    (!members.is_empty()).then_some(members)
+}
+
+fn each_tag(names: &Names, entry: &str) -> Result<Vec<TagId>, Refusal> {
+    match names.named(entry) {
+        none if none.is_empty() && is_pattern(entry) => Some(names.matching(entry))
+            .filter(|tags| !tags.is_empty())
+            .ok_or_else(|| Refusal::new(format!("no tag matches `{entry}`"))),
+        none if none.is_empty() => Err(names.unknown(entry)),
+        tags => Ok(tags),
+    }
+}
+
+impl Compiler<'_> {
+    fn rule(mut self, agent: &str, problems_before: usize) -> Rule {
+        let settings = self.settings;
+        let watched = settings.watch.is_none();
+        self.watch();
+        self.scope.purpose = Purpose { decides: true, watched, active: false };
+        let condition = self.condition(settings.condition.as_ref());
+        self.scope.purpose = Purpose { watched, active: settings.trigger == Trigger::OnEdge, decides: false };
+        let handshake = if let Trigger::Handshake(tags) = &settings.trigger { self.handshake(tags) } else { None };
+        let outputs = self.outputs(handshake.as_ref().map(|tags| &tags.request));
+        self.scope.purpose.watched = false;
+        let activation = settings.activation.as_ref().and_then(|written| self.expression(written));
+        self.scope.purpose = Purpose { decides: true, ..Purpose::default() };
+        let reset = self.condition(settings.reset.as_ref());
+        if self.problems.found.len() == problems_before {
+            self.check_that_it_can_fire();
+        }
+
+        let (tag, unit, active) = (self.scope.has_tags(), self.scope.has_units(), settings.trigger == Trigger::OnEdge);
+        let vocabulary = Vocabulary { agent, notification: &settings.name.text, outputs: &outputs, tag, unit, active };
+        let mut sends: Vec<_> = settings.assignments.iter().filter_map(|send| self.send(send, &vocabulary)).collect();
+        sends.sort_by(|a, b| queue_order(&a.assignment.name, &b.assignment.name));
+        let field = |(name, text): &(String, Written)| {
+            Some((name.clone(), self.problems.check_within(text, Pattern::text(&text.text, &vocabulary))?))
+        };
+        let envelope = settings.envelope.iter().filter_map(field).collect();
+        Rule {
+            name: settings.name.text.as_str().into(),
+            renamed_from: settings.renamed_from.as_ref().map(|name| name.text.clone()),
+            trigger: settings.trigger.clone(),
+            fingerprint: self.fingerprint(condition.as_ref(), handshake.as_ref()),
+            condition,
+            reset,
+            hold: settings.hold,
+            handshake,
+            members: self.scope.members.to_vec(),
+            first: 0,
+            variables: self.scope.variables,
+            inputs: self.scope.inputs,
+            watched: self.scope.watched,
+            remembered: self.scope.remembered,
+            outputs,
+            activation,
+            priority: settings.priority,
+            envelope,
+            sends,
+        }
+    }
+
+    fn watch(&mut self) {
+        self.scope.purpose = Purpose { watched: true, ..Purpose::default() };
+        for entry in self.settings.watch.iter().flatten() {
+            for target in self.problems.check(entry, self.scope.targets(&entry.text)).unwrap_or_default() {
+                self.scope.read(target, None);
+            }
+        }
+    }
+
+    fn condition(&mut self, written: Option<&Written>) -> Option<Expr> {
+        self.problems.check_within(written?, Expr::condition(&written?.text, &mut self.scope))
+    }
+
+    fn expression(&mut self, written: &Written) -> Option<Expr> {
+        self.problems.check_within(written, Expr::compile(&written.text, &mut self.scope))
+    }
+
+    fn handshake(&mut self, tags: &Handshake) -> Option<HandshakeTargets> {
+        let [request, acknowledge] =
+            [&tags.request, &tags.acknowledge].map(|name| self.problems.check(name, self.scope.target(&name.text)));
+        let (request, acknowledge) = (request?, acknowledge?);
+        let device = |id: TagId| (id.source, info(self.scope.names.catalog, id).unit);
+        let mut pairs = self.scope.members.iter().map(|member| (request.tag(*member), acknowledge.tag(*member)));
+        let kinds = [self.scope.kind(&request), self.scope.kind(&acknowledge)];
+        let fault = if pairs.clone().any(|(request, acknowledge)| request == acknowledge) {
+            "the request and the acknowledge tag must be two tags"
+        } else if pairs.any(|(request, acknowledge)| device(request) != device(acknowledge)) {
+            "the request and the acknowledge tag must be on the same source and unit"
+        } else if kinds[0] != kinds[1] && !kinds.contains(&Kind::Unknown) {
+            "the acknowledge tag must have the request's type, as it is to hold the same value"
+        } else {
+            return Some(HandshakeTargets { request, acknowledge });
+        };
+        self.problems.check(&tags.acknowledge, Err(Refusal::new(fault)))
+    }
+
+    fn check_that_it_can_fire(&mut self) {
+        let (trigger, inputs) = (&self.settings.trigger, &self.scope.inputs);
+        let watches = trigger.follows_changes() || *trigger == Trigger::EachPoll;
+        if watches && !inputs.iter().any(|input| input.paces) {
+            let refusal = Refusal::new("this notification watches no tag, so it would never fire");
+            self.problems.add(&self.settings.name, refusal.help("list tags in `outputs` or `watch`"));
+        }
+    }
+
+    fn send(&mut self, assignment: &Assignment, vocabulary: &Vocabulary) -> Option<Send> {
+        let topic = self.problems.check_within(&assignment.topic, Pattern::topic(&assignment.topic.text, vocabulary));
+        let template = match &assignment.payload {
+            Payload::Template { template, content_type } => Some(
+                self.problems.check_within(template, Template::compile(&template.text, content_type, vocabulary))?,
+            ),
+            Payload::Envelope | Payload::Data => None,
+        };
+        Some(Send { assignment: assignment.clone(), topic: topic?, template })
+    }
+
+    /// A handshake's condition is left out: to forget its last request would repeat a record.
+    fn fingerprint(&self, condition: Option<&Expr>, handshake: Option<&HandshakeTargets>) -> [u8; 8] {
+        let subject = match (handshake, condition) {
+            (Some(handshake), _) => handshake.request.name(self.scope.names.catalog),
+            (None, Some(condition)) => condition.canonical(&|slot| self.scope.slot_name(slot)),
+            (None, None) => String::new(),
+        };
+        digest(&format!("{} {subject}", self.settings.trigger.name()))
+    }
+}

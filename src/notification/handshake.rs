@@ -1,0 +1,95 @@
+//! The agent's half of a handshake: which offers are new records, and which may be acknowledged.
+//!
+//! The last committed request is all the state there is. It changes in the same commit as the
+//! record's messages, so a request that equals it has been stored, and needs only its echo.
+
+use tracing::{info, warn};
+
+use super::settings::Trigger;
+use super::trigger::{Look, Trouble};
+use super::view::explain;
+use crate::event::OfferState;
+use crate::value::Value;
+
+impl Look<'_> {
+    /// Returns whether this instance has no objection to the request being acknowledged.
+    pub fn offer(&mut self, offer: &OfferState) -> bool {
+        let outcome = match offer {
+            OfferState::Settled(request) => {
+                self.commit_request(request);
+                Ok(())
+            }
+            OfferState::Pending { request, .. } if self.state.request() == Some(request) => Ok(()),
+            OfferState::Pending { request, .. } => self.take_record(request),
+            OfferState::Unusable(reason) => Err(reason.clone()),
+        };
+        let taken = outcome.is_ok();
+        self.set_trouble(outcome.err());
+        taken
+    }
+
+    fn take_record(&mut self, request: &Value) -> Result<(), String> {
+        // A Boolean request that falls only makes way for the next record.
+        let is_record = *request != Value::Bool(false);
+        if !self.may_fire() {
+            if is_record {
+                self.withhold();
+            }
+            return Err("the queue is full".to_owned());
+        }
+        if is_record {
+            if self.state.waiting > 0 {
+                return Err("a source that it reads has not answered yet".to_owned());
+            }
+            self.follow_pasts();
+            if self.is_wanted()? {
+                self.check_required()?;
+                self.fire();
+            }
+        }
+        self.commit_request(request);
+        self.forget_steps();
+        Ok(())
+    }
+
+    fn is_wanted(&self) -> Result<bool, String> {
+        let Some(condition) = &self.instance.rule.condition else { return Ok(true) };
+        condition.test(&self.view()).map_err(|why| format!("the condition is unknown: {}", explain(self.instance, why)))
+    }
+
+    /// An output that fails for another cause than a bad reading would fail for ever, and stop the line.
+    fn check_required(&self) -> Result<(), String> {
+        let (rule, view) = (self.instance.rule, self.view());
+        let all = matches!(&rule.trigger, Trigger::Handshake(handshake) if handshake.require.is_none());
+        let outputs = rule.outputs.iter().filter(|output| output.required).map(|output| &output.expr);
+        let required = outputs.chain(rule.activation.iter().filter(|_| all));
+        match required.filter_map(|expr| expr.evaluate(&view).err()).find(|why| view.is_bad_reading(*why)) {
+            Some(why) => Err(format!("a required output is bad: {}", explain(self.instance, why))),
+            None => Ok(()),
+        }
+    }
+
+    fn commit_request(&mut self, request: &Value) {
+        self.state.withheld = false;
+        if self.state.request() != Some(request) {
+            self.state.extra().request = Some(request.clone());
+            self.touch();
+        }
+    }
+
+    fn set_trouble(&mut self, reason: Option<String>) {
+        let (id, notification) = (self.instance.id, &self.instance.rule.name);
+        match reason {
+            Some(reason) => {
+                if self.effects.trouble.insert(id, Trouble::Handshake(reason.clone())).is_none() {
+                    warn!(%notification, "the handshake is held up: {reason}");
+                }
+            }
+            None => {
+                if self.effects.trouble.remove(&id).is_some() {
+                    info!(%notification, "the handshake goes on");
+                }
+            }
+        }
+    }
+}

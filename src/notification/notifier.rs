@@ -1,0 +1,282 @@
+//! The decider: events, offers and the time go in; messages, acknowledgements and changes come out.
+//!
+//! An event costs in proportion to the tags that changed and the instances that read them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::compose::Composer;
+use super::rules::{InputId, InstanceId, Rules};
+use super::saved;
+use super::settings::Trigger;
+use super::state::{Hold, Stamp, State};
+use super::timers::{Timer, Timers};
+use super::trigger::{Effects, Look, Trouble};
+use super::view::{Moment, Readings, explain};
+use crate::catalog::{SourceIndex, TagId, TagIndex};
+use crate::change::TriggerChange;
+use crate::clock::Now;
+use crate::event::{Acknowledge, Event, Offer, OfferState};
+use crate::message::Message;
+use crate::value::Reading;
+
+/// What the queue has room for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intake {
+    All,
+    /// Handshake records and priority 9.
+    Reserved,
+    Nothing,
+}
+
+/// Why an instance is looked at.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Cause {
+    Changed(InputId),
+    /// Something other than a tag may have unblocked it.
+    Again,
+    /// A poll or a period has ended.
+    Due,
+}
+
+/// The two clocks drift apart by less than this unless the wall clock is set.
+const CLOCK_JUMP: SignedDuration = SignedDuration::from_secs(1);
+
+pub struct Notifier {
+    rules: Arc<Rules>,
+    readings: Readings,
+    states: Vec<State>,
+    effects: Effects,
+    woken: Vec<(InstanceId, Cause)>,
+    messages: VecDeque<Message>,
+    acknowledgements: VecDeque<(SourceIndex, Acknowledge)>,
+    /// Saved keys that no notification has any use for.
+    unwanted: Vec<String>,
+    now: Now,
+}
+
+impl Notifier {
+    /// `saved` is the committed trigger state. `seed` must differ from run to run, as uuids come from it.
+    pub fn new(rules: Arc<Rules>, saved: Vec<(String, Vec<u8>)>, seed: u64, now: Now) -> Self {
+        let (states, unwanted) = saved::restore(&rules, saved);
+        let effects = Effects {
+            composer: Composer::new(rules.agent.clone(), seed),
+            timers: Timers::default(),
+            intake: Intake::All,
+            missed: 0,
+            dirty: (0..).zip(&states).filter(|(_, state)| state.dirty).map(|(id, _)| id).collect(),
+            trouble: BTreeMap::new(),
+        };
+        let readings = Readings::new(&rules.catalog);
+        let (woken, messages, acknowledgements) = Default::default();
+        let mut notifier = Self { rules, readings, states, effects, woken, messages, acknowledgements, unwanted, now };
+        notifier.start_periods();
+        notifier
+    }
+
+    pub fn handle_event(&mut self, source: SourceIndex, event: &Event, now: Now) {
+        self.handle_timeout(now);
+        for (tag, reading) in &event.changes {
+            let Some(first) = self.readings.set(TagId { source, tag: *tag }, reading, event.time) else { continue };
+            for &(id, input) in self.rules.readers[source].of(*tag) {
+                let state = &mut self.states[id as usize];
+                state.waiting -= u32::from(first);
+                if state.waiting == 0 && (first || self.rules.instance(id).rule.inputs[input as usize].wakes) {
+                    self.woken.push((id, Cause::Changed(input)));
+                }
+            }
+        }
+        if event.polled {
+            let pollers = self.rules.pollers.get(&(source, event.unit)).into_iter().flatten();
+            self.woken.extend(pollers.map(|id| (*id, Cause::Due)));
+        }
+        self.look_at_woken(event.time);
+    }
+
+    pub fn handle_offer(&mut self, source: SourceIndex, offer: &Offer, now: Now) {
+        self.handle_timeout(now);
+        let rules = self.rules.clone();
+        let Some(takers) = rules.takers.get(&(source, offer.handshake)) else { return };
+        let mut record = Vec::new();
+        if let OfferState::Pending { request, outputs } = &offer.state {
+            record.extend_from_slice(outputs);
+            record.push((rules.demand[source].handshakes[offer.handshake].request, Reading::good(request.clone())));
+            record.sort_by_key(|(tag, _)| *tag);
+        }
+        let objections = takers.iter().filter(|id| !self.look(**id, offer.time, &record).offer(&offer.state)).count();
+        self.messages.extend(self.effects.composer.finish());
+        if let (0, OfferState::Pending { request, .. }) = (objections, &offer.state) {
+            let acknowledge = Acknowledge { handshake: offer.handshake, request: request.clone() };
+            self.acknowledgements.push_back((source, acknowledge));
+        }
+    }
+
+    pub fn handle_timeout(&mut self, now: Now) {
+        self.set_clock(now);
+        while let Some((due, id, timer)) = self.effects.timers.pop(now.mono) {
+            match timer {
+                Timer::Hold => {
+                    self.states[id as usize].hold = Hold::Done;
+                    self.woken.push((id, Cause::Again));
+                }
+                Timer::Period => self.end_period(id, due),
+            }
+        }
+        self.look_at_woken(now.wall);
+    }
+
+    /// When [`Self::handle_timeout`] is next needed.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.effects.timers.next()
+    }
+
+    /// Firings for which there is no room are left undone. Those that still stand fire when room returns.
+    pub fn set_intake(&mut self, intake: Intake, now: Now) {
+        if std::mem::replace(&mut self.effects.intake, intake) != intake {
+            let withheld = (0..).zip(&self.states).filter(|(_, state)| state.withheld);
+            self.woken.extend(withheld.map(|(id, _)| (id, Cause::Again)));
+            self.handle_timeout(now);
+        }
+    }
+
+    /// How many firings were withheld, whether or not they were made up for later.
+    pub fn missed(&self) -> u64 {
+        self.effects.missed
+    }
+
+    pub fn poll_message(&mut self) -> Option<Message> {
+        self.messages.pop_front()
+    }
+
+    /// To be held until all messages and changes so far are committed.
+    pub fn poll_acknowledge(&mut self) -> Option<(SourceIndex, Acknowledge)> {
+        self.acknowledgements.pop_front()
+    }
+
+    pub fn has_changes(&self) -> bool {
+        !self.effects.dirty.is_empty() || !self.unwanted.is_empty()
+    }
+
+    /// To be committed together with all messages made so far.
+    pub fn take_changes(&mut self) -> Vec<TriggerChange> {
+        let forgotten = std::mem::take(&mut self.unwanted).into_iter().map(|key| TriggerChange { key, state: None });
+        let changed = self.effects.dirty.drain(..).map(|id| {
+            let (instance, state) = (self.rules.instance(id), &mut self.states[id as usize]);
+            state.dirty = false;
+            TriggerChange {
+                key: saved::key(&instance.rule.name, instance),
+                state: Some(saved::encode(instance, state)),
+            }
+        });
+        forgotten.chain(changed).collect()
+    }
+
+    /// For each notification that is held up, why.
+    pub fn problems(&self) -> Vec<(Arc<str>, String)> {
+        let describe = |id: InstanceId, trouble: &Trouble| {
+            let instance = self.rules.instance(id);
+            let member = instance.member.label(instance.catalog).map(|label| format!("for {label}, "));
+            member.unwrap_or_default()
+                + &match trouble {
+                    Trouble::Condition(why) => format!("the condition is unknown: {}", explain(instance, *why)),
+                    Trouble::Handshake(reason) => format!("the handshake is held up: {reason}"),
+                }
+        };
+        let of_rule = |rule: &super::rules::Rule| {
+            let mut troubled = self.effects.trouble.range(rule.first..rule.first + rule.members.len() as InstanceId);
+            let first = troubled.next().map(|(id, trouble)| describe(*id, trouble))?;
+            let text = match troubled.count() {
+                0 => first,
+                more => format!("{first} (and {more} more)"),
+            };
+            Some((rule.name.clone(), text))
+        };
+        self.rules.rules.iter().filter_map(of_rule).collect()
+    }
+
+    /// The newest reading of every tag that has had one.
+    pub fn readings(&self) -> impl Iterator<Item = (TagId, &Reading)> {
+        self.readings.iter()
+    }
+
+    fn look<'a>(&'a mut self, id: InstanceId, time: Timestamp, record: &'a [(TagIndex, Reading)]) -> Look<'a> {
+        Look {
+            instance: self.rules.instance(id),
+            state: &mut self.states[id as usize],
+            moment: Moment { readings: &self.readings, record, time, wall: self.now.wall },
+            mono: self.now.mono,
+            effects: &mut self.effects,
+        }
+    }
+
+    fn look_at_woken(&mut self, time: Timestamp) {
+        let mut woken = std::mem::take(&mut self.woken);
+        woken.sort_unstable();
+        for causes in woken.chunk_by(|a, b| a.0 == b.0) {
+            let mut look = self.look(causes[0].0, time, &[]);
+            if look.state.waiting == 0 && look.instance.rule.handshake.is_none() {
+                let changed = causes.iter().filter_map(|(_, cause)| match cause {
+                    Cause::Changed(input) => Some(*input),
+                    Cause::Again | Cause::Due => None,
+                });
+                look.run(changed, causes.iter().any(|(_, cause)| *cause == Cause::Due));
+            }
+        }
+        woken.clear();
+        self.woken = woken;
+        self.messages.extend(self.effects.composer.finish());
+    }
+
+    /// A period goes on through a restart, or one longer than the time between restarts would never end.
+    fn start_periods(&mut self) {
+        let now = self.now;
+        for id in 0..self.states.len() as InstanceId {
+            let mut look = self.look(id, now.wall, &[]);
+            let Trigger::Periodic(every) = look.instance.rule.trigger else { continue };
+            if look.state.extra().period.is_none() {
+                look.begin_period();
+            }
+            let began = look.state.extra().period.map_or(now.wall, |stamp| stamp.time);
+            let elapsed = Duration::try_from(now.wall.duration_since(began)).unwrap_or_default();
+            look.effects.timers.set(now.mono + every.saturating_sub(elapsed), id, Timer::Period);
+        }
+    }
+
+    /// Periods that went by unseen are skipped, not made up for in a burst.
+    fn end_period(&mut self, id: InstanceId, due: Instant) {
+        const WHILE_WAITING: Duration = Duration::from_millis(100);
+        let Trigger::Periodic(every) = self.rules.instance(id).rule.trigger else { return };
+        let next = if self.states[id as usize].waiting > 0 {
+            self.now.mono + every.min(WHILE_WAITING)
+        } else {
+            self.woken.push((id, Cause::Due));
+            Some(due + every).filter(|next| *next > self.now.mono).unwrap_or(self.now.mono + every)
+        };
+        self.effects.timers.set(next, id, Timer::Period);
+    }
+
+    /// When the wall clock is set, the times that were read from it move too, so durations stay true.
+    fn set_clock(&mut self, now: Now) {
+        let before = std::mem::replace(&mut self.now, now);
+        let elapsed = SignedDuration::try_from(now.mono.saturating_duration_since(before.mono)).unwrap_or_default();
+        let jump = now.wall.duration_since(before.wall) - elapsed;
+        if jump.abs() < CLOCK_JUMP {
+            return;
+        }
+        for id in 0..self.states.len() as InstanceId {
+            let mut look = self.look(id, now.wall, &[]);
+            let Some(extra) = &mut look.state.extra else { continue };
+            let pasts = extra.pasts.iter_mut().filter_map(|past| past.current.as_mut().map(|(_, since)| since));
+            let mut moved = false;
+            for Stamp { time, .. } in pasts.chain(&mut extra.period).filter(|stamp| stamp.ours) {
+                (*time, moved) = (time.checked_add(jump).unwrap_or(now.wall), true);
+            }
+            if moved {
+                look.touch();
+            }
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! A notification as its author wrote it, with names and expressions still text.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::message::Qos;
+
+/// A piece of the author's text.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Written {
+    pub text: String,
+    /// Comes back in any problem with the text, so that the caller can point at it.
+    pub place: usize,
+}
+
+impl From<&str> for Written {
+    fn from(text: &str) -> Self {
+        Self { text: text.to_owned(), place: 0 }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub name: Written,
+    pub disabled: bool,
+    pub renamed_from: Option<Written>,
+    pub trigger: Trigger,
+    pub condition: Option<Written>,
+    /// `for`.
+    pub hold: Duration,
+    pub reset: Option<Written>,
+    pub watch: Option<Vec<Written>>,
+    pub each: Each,
+    pub outputs: Outputs,
+    pub activation: Option<Written>,
+    pub priority: Option<u8>,
+    /// Optional envelope fields by name. Their text may hold the same `{names}` as a topic.
+    pub envelope: Vec<(String, Written)>,
+    pub assignments: Vec<Assignment>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Trigger {
+    #[default]
+    Always,
+    OnTrue,
+    OnFalse,
+    WhileTrue,
+    WhileFalse,
+    OnEdge,
+    EachPoll,
+    /// Never zero.
+    Periodic(Duration),
+    Handshake(Box<Handshake>),
+}
+
+impl Trigger {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Always => "always",
+            Self::OnTrue => "on_true",
+            Self::OnFalse => "on_false",
+            Self::WhileTrue => "while_true",
+            Self::WhileFalse => "while_false",
+            Self::OnEdge => "on_edge",
+            Self::EachPoll => "each_poll",
+            Self::Periodic(_) => "periodic",
+            Self::Handshake(_) => "handshake",
+        }
+    }
+
+    /// It fires when a watched tag differs from what was last reported.
+    pub fn follows_changes(&self) -> bool {
+        matches!(self, Self::Always | Self::WhileTrue | Self::WhileFalse)
+    }
+
+    pub fn is_edge(&self) -> bool {
+        matches!(self, Self::OnTrue | Self::OnFalse | Self::OnEdge)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Handshake {
+    pub request: Written,
+    pub acknowledge: Written,
+    /// The outputs without which a record is not taken. `None` is all.
+    pub require: Option<Vec<Written>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Each {
+    #[default]
+    Once,
+    Tag(Vec<Written>),
+    Unit(Written),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Outputs {
+    #[default]
+    Default,
+    Tags(Vec<Written>),
+    Expressions(Vec<(String, Written)>),
+}
+
+/// One `send.NAME`, with the defaults of its destination and notification filled in.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Assignment {
+    pub name: Arc<str>,
+    pub destination: Arc<str>,
+    pub topic: Written,
+    pub qos: Qos,
+    pub retain: bool,
+    /// As in [`crate::message::Route`].
+    pub eoio: Option<Arc<str>>,
+    pub payload: Payload,
+}
+
+impl Assignment {
+    /// An envelope at QoS 2, not EOIO, to the destination of the same name.
+    pub fn new(name: &str, topic: Written) -> Self {
+        let (qos, payload) = (Qos::ExactlyOnce, Payload::Envelope);
+        Self { name: name.into(), destination: name.into(), topic, qos, retain: false, eoio: None, payload }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Payload {
+    Envelope,
+    Data,
+    Template { template: Written, content_type: Arc<str> },
+}

@@ -1,0 +1,160 @@
+//! What one instance remembers.
+
+use std::time::Instant;
+
+use jiff::Timestamp;
+
+use super::rules::Instance;
+use crate::value::{Quality, Reading, Value};
+
+#[derive(Debug, Default)]
+pub struct State {
+    /// Durable. An edge trigger has fired and is not yet armed again; or the condition of a `while` trigger is met.
+    pub active: bool,
+    /// Durable. One for each watched input.
+    pub reported: Box<[Reported]>,
+    /// Durable. Boxed, as most instances of a large agent need none of it.
+    pub extra: Option<Box<Extra>>,
+    pub hold: Hold,
+    /// How many of its inputs have had no reading yet.
+    pub waiting: u32,
+    /// A change may have gone by unreported, so all watched inputs are to be compared.
+    pub behind: bool,
+    /// The firing that is due was withheld, and has been counted.
+    pub withheld: bool,
+    /// The durable part differs from what was last handed over to be committed.
+    pub dirty: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Extra {
+    /// One for each remembered input.
+    pub pasts: Box<[Past]>,
+    /// A handshake's last committed request.
+    pub request: Option<Value>,
+    /// When a periodic trigger's period began.
+    pub period: Option<Stamp>,
+}
+
+impl State {
+    pub fn new(instance: Instance) -> Self {
+        let rule = instance.rule;
+        let pasts: Box<[Past]> = rule.remembered.iter().map(|_| Past::default()).collect();
+        Self {
+            reported: rule.watched.iter().map(|_| Reported::Never).collect(),
+            extra: (!pasts.is_empty()).then(|| Box::new(Extra { pasts, ..Extra::default() })),
+            waiting: instance.followed().count() as u32,
+            behind: true,
+            ..Self::default()
+        }
+    }
+
+    pub fn extra(&mut self) -> &mut Extra {
+        self.extra.get_or_insert_default()
+    }
+
+    pub fn pasts(&self) -> &[Past] {
+        self.extra.as_ref().map_or(&[], |extra| &extra.pasts)
+    }
+
+    pub fn pasts_mut(&mut self) -> &mut [Past] {
+        self.extra.as_mut().map_or(&mut [], |extra| &mut extra.pasts)
+    }
+
+    pub fn request(&self) -> Option<&Value> {
+        self.extra.as_ref()?.request.as_ref()
+    }
+}
+
+/// How far the condition is through its `for`. Not durable: nobody saw what it did while the agent was down.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Hold {
+    #[default]
+    Idle,
+    Until(Instant),
+    Done,
+}
+
+/// A watched tag as it was last reported. One bad reason after another is no change.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reported {
+    Never,
+    Bad,
+    Uncertain(Value),
+    Good(Value),
+}
+
+impl Reported {
+    pub fn differs(&self, reading: &Reading, deadband: Option<f64>) -> bool {
+        match (self, reading.quality) {
+            (_, Quality::NOT_READ_YET) | (Self::Never | Self::Bad, Quality::Bad(_)) => false,
+            (Self::Good(last), Quality::Good) | (Self::Uncertain(last), Quality::Uncertain(_)) => {
+                moved(last, &reading.value, deadband)
+            }
+            _ => true,
+        }
+    }
+
+    pub fn set(&mut self, reading: &Reading) {
+        *self = match reading.quality {
+            Quality::NOT_READ_YET => return,
+            Quality::Bad(_) => Self::Bad,
+            Quality::Uncertain(_) => Self::Uncertain(reading.value.clone()),
+            Quality::Good => Self::Good(reading.value.clone()),
+        }
+    }
+}
+
+/// Whether a value has left the deadband around the last one.
+fn moved(last: &Value, new: &Value, deadband: Option<f64>) -> bool {
+    let Some(deadband) = deadband.filter(|_| last != new) else { return last != new };
+    match (last, new) {
+        (Value::Int(last), Value::Int(new)) => last.abs_diff(*new) as f64 > deadband,
+        (Value::Array(last), Value::Array(new)) if last.len() == new.len() => {
+            last.iter().zip(new.iter()).any(|(last, new)| moved(last, new, Some(deadband)))
+        }
+        _ => match (last.as_f64(), new.as_f64()) {
+            // Without the allowance for rounding, a step of exactly the deadband would count only now and then.
+            (Some(last), Some(new)) if (new - last).is_finite() => {
+                (new - last).abs() > deadband + 2.0 * f64::EPSILON * last.abs().max(new.abs())
+            }
+            _ => true,
+        },
+    }
+}
+
+/// A wall time that outlives the process.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stamp {
+    pub time: Timestamp,
+    /// Read from this process's clock, so it moves with that clock when the clock is set.
+    pub ours: bool,
+}
+
+/// What `changed`, `previous` and `held` know of a tag. Bad readings leave it alone.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Past {
+    pub current: Option<(Value, Stamp)>,
+    pub previous: Value,
+    /// The seconds that `previous` lasted.
+    pub held: Option<f64>,
+    /// The trigger has not yet acted on the step to `current`.
+    pub changed: bool,
+}
+
+impl Past {
+    /// Returns whether the reading is a step to a different value.
+    pub fn follow(&mut self, reading: &Reading, deadband: Option<f64>, now: Timestamp) -> bool {
+        let same = self.current.as_ref().is_some_and(|(value, _)| !moved(value, &reading.value, deadband));
+        if same || matches!(reading.quality, Quality::Bad(_)) {
+            return false;
+        }
+        let stamp = Stamp { time: reading.time.unwrap_or(now), ours: reading.time.is_none() };
+        if let Some((value, since)) = self.current.replace((reading.value.clone(), stamp)) {
+            let millis = stamp.time.duration_since(since.time).as_millis();
+            (self.previous, self.held) = (value, (millis >= 0).then(|| millis as f64 / 1000.0));
+        }
+        self.changed = true;
+        true
+    }
+}

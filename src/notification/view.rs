@@ -1,0 +1,138 @@
+//! The current readings, and what one instance's expressions see of them.
+
+use std::cell::Cell;
+
+use jiff::Timestamp;
+
+use super::names::{full_name, info};
+use super::rules::{InputId, Instance, Variable};
+use super::state::State;
+use crate::catalog::{Catalog, TagId, TagIndex};
+use crate::expr::{Aspect, Environment, Outcome, Slot, Unknown};
+use crate::value::{Quality, Reading, Value};
+
+static NOT_READ_YET: Reading = Reading { value: Value::Null, quality: Quality::NOT_READ_YET, time: None };
+
+/// The newest reading of every tag, and the time of the event that brought it.
+pub struct Readings(Vec<Vec<Option<(Reading, Timestamp)>>>);
+
+impl Readings {
+    pub fn new(catalog: &Catalog) -> Self {
+        Self(catalog.sources.iter().map(|source| vec![None; source.tags.len()]).collect())
+    }
+
+    /// Returns whether this is the tag's first reading, or `None` if there is no such tag.
+    pub fn set(&mut self, id: TagId, reading: &Reading, time: Timestamp) -> Option<bool> {
+        Some(self.0.get_mut(id.source)?.get_mut(id.tag)?.replace((reading.clone(), time)).is_none())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (TagId, &Reading)> {
+        self.0.iter().enumerate().flat_map(|(source, tags)| {
+            tags.iter().enumerate().filter_map(move |(tag, read)| Some((TagId { source, tag }, &read.as_ref()?.0)))
+        })
+    }
+}
+
+/// What the tags hold at the moment at which a trigger is looked at.
+#[derive(Clone, Copy)]
+pub struct Moment<'a> {
+    pub readings: &'a Readings,
+    /// The readings of a handshake's record, by ascending tag. They stand for all tags of its device.
+    pub record: &'a [(TagIndex, Reading)],
+    /// The time of the event.
+    pub time: Timestamp,
+    pub wall: Timestamp,
+}
+
+impl<'a> Moment<'a> {
+    pub fn reading(self, instance: Instance, input: InputId) -> &'a Reading {
+        self.timed(instance, input).0
+    }
+
+    fn timed(self, instance: Instance, input: InputId) -> (&'a Reading, Timestamp) {
+        let id = instance.tag(input);
+        let found = if instance.is_offered(id) {
+            self.record.binary_search_by_key(&id.tag, |(tag, _)| *tag).ok().map(|at| (&self.record[at].1, self.time))
+        } else {
+            self.readings.0[id.source][id.tag].as_ref().map(|(reading, time)| (reading, *time))
+        };
+        found.unwrap_or((&NOT_READ_YET, self.time))
+    }
+}
+
+pub struct View<'a> {
+    pub instance: Instance<'a>,
+    pub state: &'a State,
+    pub moment: Moment<'a>,
+    /// The reason of an uncertain reading that was used since this was last taken.
+    pub doubt: Cell<Option<&'static str>>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(instance: Instance<'a>, state: &'a State, moment: Moment<'a>) -> Self {
+        Self { instance, state, moment, doubt: Cell::new(None) }
+    }
+
+    pub fn variable(&self, variable: &Variable) -> Result<Value, &'static str> {
+        let Instance { member, catalog, .. } = self.instance;
+        let text = |text: Option<&std::sync::Arc<str>>| text.cloned().map_or(Value::Null, Value::Text);
+        let meta = || member.tag_id().into_iter().flat_map(|id| &info(catalog, id).meta);
+        Ok(match variable {
+            Variable::Input(input) => {
+                let reading = self.moment.reading(self.instance, *input);
+                match reading.quality {
+                    Quality::Good => {}
+                    Quality::Uncertain(reason) => self.doubt.set(Some(reason)),
+                    Quality::Bad(reason) => return Err(reason),
+                }
+                reading.value.clone()
+            }
+            Variable::Tag => text(member.tag_name(catalog)),
+            Variable::Unit => text(member.unit_name(catalog)),
+            Variable::Meta(Some(key)) => text(meta().find(|(name, _)| name == key).map(|(_, value)| value)),
+            Variable::Meta(None) => {
+                Value::Struct(meta().map(|(key, value)| (key.clone(), text(Some(value)))).collect())
+            }
+            Variable::Active => Value::Bool(self.state.active),
+        })
+    }
+
+    /// Whether the cause is a bad reading, which may mend, and not a fault of the expression.
+    pub fn is_bad_reading(&self, why: Unknown) -> bool {
+        why.slot.is_some_and(|slot| self.variable(&self.instance.rule.variables[slot]).is_err())
+    }
+}
+
+/// The cause, for people.
+pub fn explain(instance: Instance, why: Unknown) -> String {
+    match why.slot.map(|slot| &instance.rule.variables[slot]) {
+        Some(Variable::Input(input)) => {
+            format!("{} is {}", full_name(instance.catalog, instance.tag(*input)), why.reason)
+        }
+        _ => why.reason.to_owned(),
+    }
+}
+
+impl Environment for View<'_> {
+    fn value(&self, slot: Slot) -> Outcome {
+        self.variable(&self.instance.rule.variables[slot]).map_err(|reason| Unknown { reason, slot: Some(slot) })
+    }
+
+    fn aspect(&self, slot: Slot, aspect: Aspect) -> Outcome {
+        let rule = self.instance.rule;
+        let Variable::Input(input) = rule.variables[slot] else { return Err(Unknown::TYPE_MISMATCH) };
+        let (reading, time) = self.moment.timed(self.instance, input);
+        let past = || rule.inputs[input as usize].remembered.map(|at| &self.state.pasts()[at as usize]);
+        Ok(match aspect {
+            Aspect::Good => Value::Bool(reading.quality == Quality::Good),
+            Aspect::Timestamp => self.value(slot).map(|_| Value::Time(reading.time.unwrap_or(time)))?,
+            Aspect::Changed => Value::Bool(past().is_some_and(|past| past.changed)),
+            Aspect::Previous => past().map_or(Value::Null, |past| past.previous.clone()),
+            Aspect::Held => past().and_then(|past| past.held).map_or(Value::Null, Value::Float),
+        })
+    }
+
+    fn now(&self) -> Timestamp {
+        self.moment.wall
+    }
+}
