@@ -1,15 +1,154 @@
 //! `[[tests]]`: the cases that `plantpost test` runs.
 
-use super::notification::Context;
-use super::{Keys, Section};
-use crate::notification::Rules;
+use serde_json::{Map, Value as Json};
 
-pub const KEYS: Keys = &[];
+use super::notification::{Context, refuse};
+use super::{Data, Item, Key, Keys, Node, Place, Section, Shape};
+use crate::catalog::TagId;
+use crate::notification::case::{Case, Step, to_json};
+use crate::notification::{Names, Rules, full_name, info};
+use crate::value::{Kind, Quality, Reading, Value};
 
-#[derive(Debug, Default)]
-pub struct Tests {}
+const NAMES: Shape = Shape::List(&Shape::Text);
+const VALUES: Shape = Shape::Map(&Shape::Any);
+
+pub const KEYS: Keys = &[&[
+    Key::new("name", Shape::Text, "What the test shows.").required(),
+    Key::new("notifications", NAMES, "Compare only the messages of these. By default, all."),
+    Key::new("steps", Shape::List(&Shape::Table(&[STEP])), "What happens, and what should come of it.").required(),
+]];
+
+const STEP: &[Key] = &[
+    Key::new("restart", Shape::Bool, "Restart the agent first. What this step sets changes while it is down."),
+    Key::new("set", VALUES, "New values by tag, as they are after scaling."),
+    Key::new("bad", NAMES, "Tags that lose their connection."),
+    Key::new("wait", Shape::Duration, "The time that passes after the values are read."),
+    Key::new("expect", Shape::List(&Shape::Table(&[MESSAGE])), "All messages of this step, in order. [] is none."),
+    Key::new("acknowledged", VALUES, "What a handshake's acknowledge tag holds after this step."),
+];
+
+const MESSAGE: &[Key] = &[
+    Key::new("notification", Shape::Text, "The notification that made it."),
+    Key::new("to", Shape::Text, "Its destination."),
+    Key::new("topic", Shape::Text, "Its topic."),
+    Key::new("data", VALUES, "Some or all of its outputs."),
+    Key::new("null", NAMES, "Outputs that are null."),
+    Key::new("quality", Shape::Map(&Shape::Text), "The reasons of outputs that are not good."),
+    Key::new("envelope", VALUES, "Optional envelope fields, such as `activation`."),
+    Key::new("payload", Shape::Text, "The text that its template makes."),
+];
+
+/// Each case, and where each of its steps is written.
+pub type Tests = Vec<(Case, Vec<Place>)>;
 
 /// Each case was opened with [`KEYS`]. After an error, `rules` may lack some notifications.
-pub fn read(_cases: &[Section<'_>], _context: &Context<'_>, _rules: &Rules) -> Tests {
-    Tests::default()
+pub fn read(cases: &[Section<'_>], context: &Context<'_>, rules: &Rules) -> Tests {
+    if cases.is_empty() {
+        return Tests::new();
+    }
+    let reader = Reader { names: Names::new(context.catalog), context, rules };
+    cases.iter().map(|case| reader.case(*case)).collect()
+}
+
+struct Reader<'a> {
+    names: Names<'a>,
+    context: &'a Context<'a>,
+    rules: &'a Rules,
+}
+
+impl Reader<'_> {
+    fn case(&self, case: Section<'_>) -> (Case, Vec<Place>) {
+        let errors = case.problems().error_count();
+        let step = |item: Item<'_>| Some((self.step(item.section()?), item.place().clone()));
+        let (steps, places): (Vec<_>, Vec<_>) = case.list("steps").filter_map(step).unzip();
+        let checks = steps.iter().any(|step| step.expect.is_some() || !step.acknowledged.is_empty());
+        if let Some(item) = case.get("steps").filter(|_| !checks && case.problems().error_count() == errors) {
+            item.key_error("this test checks nothing").help("give a step `expect`, even if only `expect = []`");
+        }
+        let notifications = case.list("notifications").filter_map(|item| self.notification(item)).collect();
+        (Case { name: case.text("name").unwrap_or_default().to_owned(), notifications, steps }, places)
+    }
+
+    /// A test may name a notification that is disabled for now, and the agent must run all the same.
+    fn notification(&self, item: Item<'_>) -> Option<String> {
+        let name = item.text()?;
+        let known = self.rules.plan().map(|planned| planned.notification);
+        if !item.problems.has_errors() && !self.rules.knows(name) {
+            item.error(format_args!("there is no notification `{name}`")).suggest(name, known);
+        }
+        Some(name.to_owned())
+    }
+
+    fn step(&self, step: Section<'_>) -> Step {
+        let good = self.values(step, "set").into_iter().map(|(id, value)| (id, Reading::good(value)));
+        let bad = step.list("bad").filter_map(|item| self.tags(item.text()?, item.place(), item)).flatten();
+        let messages = || step.list("expect").filter_map(Item::section).map(|message| self.message(message)).collect();
+        Step {
+            restart: step.bool("restart").unwrap_or(false),
+            changes: good.chain(bad.map(|id| (id, Reading::bad(Quality::NOT_CONNECTED)))).collect(),
+            wait: step.duration("wait").unwrap_or_default(),
+            expect: step.has("expect").then(messages),
+            acknowledged: self.values(step, "acknowledged"),
+        }
+    }
+
+    fn values(&self, step: Section<'_>, key: &str) -> Vec<(TagId, Value)> {
+        let mut values = Vec::new();
+        step.entries(key).for_each(|item| self.assign(item.key, item, &mut values));
+        values
+    }
+
+    /// TOML makes a table of `plc.done = true`, and a table may also be the value of a structure.
+    fn assign(&self, name: &str, item: Item<'_>, values: &mut Vec<(TagId, Value)>) {
+        if item.is_table() && self.names.named(name).is_empty() {
+            return item.entries().for_each(|inner| self.assign(&format!("{name}.{}", inner.key), inner, values));
+        }
+        let (tags, value) = (self.tags(name, item.key_place, item).unwrap_or_default(), value(item.node));
+        let misfit = |id: &TagId| match (info(self.context.catalog, *id).kind, &value) {
+            (Kind::Unknown, _) | (Kind::Bool, Value::Bool(_)) | (Kind::Text, Value::Text(_)) => None,
+            (Kind::Number, Value::Int(_) | Value::Float(_)) => None,
+            (Kind::Bool, _) => Some((*id, "true or false")),
+            (Kind::Number, _) => Some((*id, "a number")),
+            (Kind::Text, _) => Some((*id, "text")),
+        };
+        if let Some((id, kind)) = tags.iter().find_map(misfit) {
+            item.error(format_args!("`{}` holds {kind}", full_name(self.context.catalog, id)))
+                .help("write the value that a notification sees, after `scale`, `enum` and `bit`");
+        }
+        values.extend(tags.into_iter().map(|id| (id, value.clone())));
+    }
+
+    fn tags(&self, name: &str, place: &Place, item: Item<'_>) -> Option<Vec<TagId>> {
+        self.names.listed(name).map_err(|refusal| refuse(item.problems, true, place, refusal, self.context)).ok()
+    }
+
+    fn message(&self, message: Section<'_>) -> Json {
+        let mut expected = Map::new();
+        let notification = message.get("notification").and_then(|item| self.notification(item));
+        expected.extend(notification.map(|name| ("notification".to_owned(), name.into())));
+        for key in ["to", "topic", "payload"] {
+            expected.extend(message.text(key).map(|text| (key.to_owned(), text.into())));
+        }
+        for key in ["data", "quality", "envelope"] {
+            let given = message.entries(key).map(|item| (item.key.to_owned(), to_json(&value(item.node))));
+            let nulls = message.list("null").filter(|_| key == "data").filter_map(Item::text);
+            let table: Map<_, _> = given.chain(nulls.map(|name| (name.to_owned(), Json::Null))).collect();
+            expected.extend((!table.is_empty()).then(|| (key.to_owned(), table.into())));
+        }
+        expected.into()
+    }
+}
+
+fn value(node: &Node) -> Value {
+    match &node.data {
+        Data::Text(text) | Data::Loose(text) => Value::Text(text.as_str().into()),
+        Data::Bool(value) => Value::Bool(*value),
+        Data::Integer(value) => Value::Int(*value),
+        Data::Float(value) => Value::Float(*value),
+        Data::List(items) => Value::Array(items.iter().map(value).collect()),
+        Data::Table(entries) => {
+            Value::Struct(entries.iter().map(|entry| (entry.key.as_str().into(), value(&entry.node))).collect())
+        }
+        Data::Invalid => Value::Null,
+    }
 }

@@ -97,11 +97,17 @@ impl Unknown {
 pub struct Refusal {
     pub text: String,
     pub help: Option<String>,
+    /// It is about a name that the scope lacks, so it may follow from a mistake elsewhere.
+    pub missing: bool,
 }
 
 impl Refusal {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), help: None }
+        Self { text: text.into(), help: None, missing: false }
+    }
+
+    pub fn missing(text: impl Into<String>) -> Self {
+        Self { missing: true, ..Self::new(text) }
     }
 
     #[must_use]

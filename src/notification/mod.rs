@@ -8,6 +8,8 @@
 //! A notification is applied once, or once for each member of its `for_each` or `for_each_unit`.
 //! Each application is an *instance*, with trigger state of its own.
 
+mod bench;
+pub mod case;
 mod compile;
 mod compose;
 mod handshake;
@@ -26,8 +28,9 @@ mod timers;
 mod trigger;
 mod view;
 
+pub use bench::Bench;
 pub use compile::Problem;
-pub use names::{Names, full_name};
+pub use names::{Names, full_name, info};
 pub use notifier::{Intake, Notifier};
 pub use rules::{Planned, Rules};
 pub use settings::Settings;

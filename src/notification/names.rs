@@ -54,7 +54,7 @@ impl<'a> Names<'a> {
     }
 
     /// Like [`Self::named`], where `*` stands for any characters and `?` for one.
-    pub fn matching(&self, pattern: &str) -> Vec<TagId> {
+    fn matching(&self, pattern: &str) -> Vec<TagId> {
         let mut found = Vec::new();
         let mut search = |devices: &[usize], bare: &str| {
             let (matcher, start) = (WildMatch::new(bare), bare.split(WILDCARDS).next().unwrap_or(bare));
@@ -76,17 +76,19 @@ impl<'a> Names<'a> {
         ordered(found)
     }
 
-    /// The one tag of this name.
-    pub fn one(&self, name: &str) -> Result<TagId, Refusal> {
-        match self.named(name)[..] {
-            [] => Err(self.unknown(name)),
-            [only] => Ok(only),
-            ref several => Err(self.ambiguous(name, several)),
+    /// The tags of this name or, if there are none, those that it matches as a pattern. Never empty.
+    pub fn listed(&self, entry: &str) -> Result<Vec<TagId>, Refusal> {
+        match self.named(entry) {
+            none if none.is_empty() && is_pattern(entry) => Some(self.matching(entry))
+                .filter(|tags| !tags.is_empty())
+                .ok_or_else(|| Refusal::missing(format!("no tag matches `{entry}`"))),
+            none if none.is_empty() => Err(self.unknown(entry)),
+            tags => Ok(tags),
         }
     }
 
     pub fn unknown(&self, name: &str) -> Refusal {
-        let refusal = Refusal::new(format!("there is no tag `{name}`"));
+        let refusal = Refusal::missing(format!("there is no tag `{name}`"));
         if self.suggested.replace(self.suggested.get() + 1) >= SUGGESTIONS {
             return refusal;
         }

@@ -97,6 +97,12 @@ impl Pattern {
         if errors.is_empty() { Ok(Self { start: start.into(), rest: holes, write }) } else { Err(errors) }
     }
 
+    /// The topic, with `+` for each level that holds a value.
+    pub fn filter(&self) -> String {
+        let marked = self.rest.iter().fold(self.start.to_string(), |text, (_, after)| text + "+" + after);
+        marked.split('/').map(|level| if level.contains('+') { "+" } else { level }).collect::<Vec<_>>().join("/")
+    }
+
     pub fn fill<'a, E>(&self, value: impl Fn(Hole) -> Result<Cow<'a, str>, E>) -> Result<Arc<str>, E> {
         if self.rest.is_empty() {
             return Ok(self.start.clone());

@@ -222,6 +222,14 @@ pub struct Planned<'a> {
     /// How many tags or units the notification is applied to.
     pub instances: usize,
     pub assignment: &'a Assignment,
+    topic: &'a Pattern,
+}
+
+impl Planned<'_> {
+    /// A subscription that takes every topic that the assignment can make.
+    pub fn filter(&self) -> String {
+        self.topic.filter()
+    }
 }
 
 impl Rules {
@@ -238,8 +246,14 @@ impl Rules {
                 trigger: &rule.trigger,
                 instances: rule.members.len(),
                 assignment: &send.assignment,
+                topic: &send.topic,
             })
         })
+    }
+
+    /// Whether there is such a notification, enabled or not.
+    pub fn knows(&self, name: &str) -> bool {
+        self.dormant.contains(name) || self.rules.iter().any(|rule| *rule.name == *name)
     }
 
     pub(super) fn instance(&self, id: InstanceId) -> Instance<'_> {

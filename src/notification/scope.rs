@@ -75,10 +75,7 @@ impl<'a> Scope<'a> {
     pub fn targets(&self, entry: &str) -> Result<Vec<Target>, Refusal> {
         match self.find(entry) {
             Some(found) => Ok(vec![found?]),
-            None if is_pattern(entry) => match self.narrow(self.names.matching(entry)) {
-                none if none.is_empty() => Err(Refusal::new(format!("no tag matches `{entry}`"))),
-                targets => Ok(targets),
-            },
+            None if is_pattern(entry) => Ok(self.narrow(self.names.listed(entry)?)),
             None => Err(self.unknown(entry)),
         }
     }

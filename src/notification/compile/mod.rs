@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::names::{Names, info, is_pattern};
+use super::names::{Names, info};
 use super::pattern::{Pattern, Vocabulary};
 use super::rules::{HandshakeTargets, Member, Rule, Rules, Send};
 use super::saved::digest;
@@ -110,7 +110,7 @@ fn members(settings: &Settings, names: &Names, problems: &mut Problems) -> Optio
             if entries.is_empty() {
                 problems.add(&settings.name, Refusal::new("`for_each` lists no tags"));
             }
-            let listed = entries.iter().filter_map(|entry| problems.check(entry, each_tag(names, &entry.text)));
+            let listed = entries.iter().filter_map(|entry| problems.check(entry, names.listed(&entry.text)));
             let member = |id: TagId| {
                 let unit = info(names.catalog, id).unit.map(|unit| unit as u32);
                 Member { source: id.source as u32, tag: Some(id.tag as u32), unit }
@@ -123,7 +123,8 @@ fn members(settings: &Settings, names: &Names, problems: &mut Problems) -> Optio
                 name,
                 found.ok_or_else(|| {
                     let known = sources.iter().filter(|source| !source.units.is_empty()).map(|source| &source.name);
-                    Refusal::new(format!("there is no source `{}` with `units`", name.text)).suggest(&name.text, known)
+                    Refusal::missing(format!("there is no source `{}` with `units`", name.text))
+                        .suggest(&name.text, known)
                 }),
             )?;
             let member = |unit| Member { source: source as u32, tag: None, unit: Some(unit as u32) };
@@ -131,16 +132,6 @@ fn members(settings: &Settings, names: &Names, problems: &mut Problems) -> Optio
         }
     };
     (!members.is_empty()).then_some(members)
-}
-
-fn each_tag(names: &Names, entry: &str) -> Result<Vec<TagId>, Refusal> {
-    match names.named(entry) {
-        none if none.is_empty() && is_pattern(entry) => Some(names.matching(entry))
-            .filter(|tags| !tags.is_empty())
-            .ok_or_else(|| Refusal::new(format!("no tag matches `{entry}`"))),
-        none if none.is_empty() => Err(names.unknown(entry)),
-        tags => Ok(tags),
-    }
 }
 
 impl Compiler<'_> {

@@ -14,6 +14,8 @@ use crate::value::Value;
 enum Listed {
     Tag(Target),
     Variable(String),
+    /// It keeps its key, so that a topic that uses it is not blamed too.
+    Faulty(String),
 }
 
 impl Compiler<'_> {
@@ -26,7 +28,6 @@ impl Compiler<'_> {
             }
             Outputs::Expressions(table) => {
                 let output = |(key, written): &(String, Written)| {
-                    // A faulty output keeps its key, so that a topic that uses it is not blamed too.
                     let expr = self.expression(written).unwrap_or_else(|| Expr::literal(Value::Null));
                     Output { key: key.clone(), expr, required: true }
                 };
@@ -58,7 +59,10 @@ impl Compiler<'_> {
             }
             _ => refusal,
         });
-        self.problems.check(entry, targets).into_iter().flatten().map(Listed::Tag).collect()
+        match self.problems.check(entry, targets) {
+            Some(targets) => targets.into_iter().map(Listed::Tag).collect(),
+            None => vec![Listed::Faulty(entry.text.clone())],
+        }
     }
 
     fn listed(&mut self, mut listed: Vec<Listed>, at: &Written) -> Vec<Output> {
@@ -74,6 +78,7 @@ impl Compiler<'_> {
                 Listed::Tag(target) => {
                     (target.name(self.scope.names.catalog), Some(Expr::variable(self.scope.read(target, None))))
                 }
+                Listed::Faulty(text) => (text, Some(Expr::literal(Value::Null))),
                 Listed::Variable(text) => (text.clone(), self.expression(&Written { text, place: at.place })),
             };
             let key = if uses[&bare] == 1 { bare } else { full };
@@ -90,7 +95,7 @@ impl Compiler<'_> {
         match entry {
             Listed::Tag(Target::Member) => "value".to_owned(),
             Listed::Tag(target) => info(self.scope.names.catalog, target.tag(self.scope.members[0])).name.to_string(),
-            Listed::Variable(text) => text.rsplit('.').next().unwrap_or(text).to_owned(),
+            Listed::Variable(text) | Listed::Faulty(text) => text.rsplit('.').next().unwrap_or(text).to_owned(),
         }
     }
 
