@@ -1,10 +1,12 @@
 //! `plantpost schema`.
 
-use super::{Failure, Outcome};
+use std::io::{self, Write as _};
+
+use super::Outcome;
 
 #[derive(clap::Args)]
 pub struct Args {}
 
 pub fn run(_args: Args) -> Outcome {
-    Err(Failure::general("`schema` is not built yet"))
+    Ok(writeln!(io::stdout(), "{:#}", crate::config::schema())?)
 }
