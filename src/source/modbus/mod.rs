@@ -1,10 +1,50 @@
-//! Modbus sources.
+//! Modbus sources: TCP, serial RTU and RTU over TCP.
+//!
+//! `plan`, `scan`, `cycles`, `schedule`, `roster` and `fence` decide, with no I/O. `driver` runs one source on a `bus`,
+//! which it shares with every source of the same `url`. Only `wire` knows the Modbus library.
 
+mod address;
+mod bus;
+mod cycles;
+mod driver;
+mod fence;
+mod format;
+mod health;
+mod plan;
+mod port;
+mod request;
+mod roster;
+mod scan;
+mod schedule;
+mod settings;
+mod wire;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tokio::sync::Mutex;
 use tokio::task::JoinSet;
+
+pub use address::{Address, Table};
+pub use bus::Bus;
+pub use format::{Format, Order};
+pub use plan::plan;
+pub use request::{Fault, Request, Span};
+pub use settings::{Limits, Line, Parity, Serial, Settings, Tag, Unit};
 
 use super::Assignment;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Settings {}
-
-pub fn start(_sources: Vec<Assignment<Settings>>, _tasks: &mut JoinSet<()>) {}
+pub fn start(sources: Vec<Assignment<Settings>>, tasks: &mut JoinSet<()>) {
+    let mut lines: HashMap<Line, Vec<Assignment<Settings>>> = HashMap::new();
+    for source in sources {
+        lines.entry(source.settings.line.clone()).or_default().push(source);
+    }
+    for (line, sources) in lines {
+        let delay = sources.iter().map(|source| source.settings.request_delay).max().unwrap_or_default();
+        // Tokio's mutex is fair, so the sources take turns, a request at a time.
+        let bus = Arc::new(Mutex::new(Bus::new(line, delay)));
+        for source in sources {
+            tasks.spawn(driver::run(source, bus.clone()));
+        }
+    }
+}

@@ -1,0 +1,335 @@
+//! Runs one source: carries out its jobs on the bus, one at a time, and reports what they find.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Instant;
+
+use jiff::Timestamp;
+use tokio::sync::Mutex;
+
+use super::cycles::Cycles;
+use super::request::Reply;
+use super::scan::{Changes, Scan};
+use super::schedule::{Job, Schedule, Timer};
+use super::{Bus, Fault, Request, Settings, health};
+use crate::catalog::{Demand, HandshakeTags, TagIndex};
+use crate::clock::{Now, sleep_until};
+use crate::event::{Acknowledge, Event};
+use crate::source::handshake::{Handshake, Step};
+use crate::source::tag::Pulse;
+use crate::source::{Assignment, Link, Report};
+use crate::value::Value;
+
+const MOST_PROBLEMS: usize = 20;
+
+pub async fn run(source: Assignment<Settings>, bus: Arc<Mutex<Bus>>) {
+    let stopped = source.link.stopped();
+    tokio::select! {
+        () = stopped => {}
+        () = Driver::new(source, bus, Instant::now()).run() => {}
+    }
+}
+
+struct Driver {
+    name: Arc<str>,
+    settings: Settings,
+    link: Link,
+    bus: Arc<Mutex<Bus>>,
+    schedule: Schedule,
+    units: Vec<UnitState>,
+    exchanges: Vec<Exchange>,
+    /// No tag goes stale before this.
+    stale_at: Option<Instant>,
+    /// The problems are to be listed afresh.
+    news: bool,
+}
+
+struct UnitState {
+    cycles: Cycles,
+    heartbeat: Option<(Timer, Pulse)>,
+    /// How its last request went: answered, or not. `None` until it is asked.
+    answer: Option<Result<(), Fault>>,
+    failed_writes: BTreeMap<TagIndex, String>,
+    /// Its first event is out.
+    announced: bool,
+}
+
+/// One handshake, with the reads that serve it.
+struct Exchange {
+    unit: usize,
+    handshake: Handshake,
+    timer: Timer,
+    /// The request and acknowledge tags, and the outputs.
+    scans: [Scan; 2],
+    echo_scheduled: bool,
+}
+
+#[derive(Clone, Copy)]
+enum ScanId {
+    Group(usize),
+    Exchange(usize, usize),
+}
+
+impl Exchange {
+    fn new(index: usize, tags: HandshakeTags, settings: &Settings, now: Instant) -> Self {
+        let scan = |wanted| Scan::new(settings.tags.clone(), wanted, settings.limits);
+        Self {
+            unit: tags.request / settings.tags.len(),
+            timer: Timer { every: settings.poll(tags.request), due: now },
+            scans: [scan(vec![tags.request, tags.acknowledge]), scan(tags.outputs.clone())],
+            handshake: Handshake::new(index, tags),
+            echo_scheduled: false,
+        }
+    }
+}
+
+impl Driver {
+    fn new(source: Assignment<Settings>, bus: Arc<Mutex<Bus>>, now: Instant) -> Self {
+        let Assignment { name, settings, demand: Demand { tags, handshakes }, link } = source;
+        let first_of = |unit: usize| tags.partition_point(|tag| *tag < unit * settings.tags.len());
+        let unit = |unit| UnitState {
+            cycles: Cycles::new(&settings, &tags[first_of(unit)..first_of(unit + 1)], now),
+            heartbeat: settings.shared.heartbeat.map(|it| (Timer { every: it.every, due: now }, Pulse::default())),
+            answer: None,
+            failed_writes: BTreeMap::new(),
+            announced: false,
+        };
+        let units: Vec<UnitState> = (0..settings.units.len()).map(unit).collect();
+        let exchange = |(index, tags)| Exchange::new(index, tags, &settings, now);
+        let exchanges: Vec<Exchange> = handshakes.into_iter().enumerate().map(exchange).collect();
+        let mut schedule = Schedule::default();
+        for (index, unit) in units.iter().enumerate() {
+            unit.cycles.due().inspect(|due| schedule.add(*due, Job::Cycle(index)));
+            unit.heartbeat.inspect(|_| schedule.add(now, Job::Heartbeat(index)));
+        }
+        exchanges.iter().enumerate().for_each(|(index, it)| schedule.add(now, Job::Look(it.unit, index)));
+        Self { name, settings, link, bus, schedule, units, exchanges, stale_at: None, news: false }
+    }
+
+    async fn run(mut self) {
+        loop {
+            while let Ok(acknowledge) = self.link.acknowledgements.try_recv() {
+                self.acknowledge(acknowledge);
+            }
+            let now = Instant::now();
+            match self.schedule.take(now) {
+                Some(job) => self.work(job, now).await,
+                None => tokio::select! {
+                    () = sleep_until(self.schedule.deadline()) => {}
+                    acknowledge = self.link.acknowledgements.recv() => match acknowledge {
+                        Some(acknowledge) => self.acknowledge(acknowledge),
+                        None => return,
+                    },
+                },
+            }
+        }
+    }
+
+    fn acknowledge(&mut self, Acknowledge { handshake, request }: Acknowledge) {
+        let Some(exchange) = self.exchanges.get_mut(handshake) else { return };
+        exchange.handshake.acknowledge(request);
+        if !std::mem::replace(&mut exchange.echo_scheduled, true) {
+            self.schedule.add(Instant::now(), Job::Echo(exchange.unit, handshake));
+        }
+    }
+
+    async fn work(&mut self, job: Job, now: Instant) {
+        match job {
+            Job::Cycle(unit) => self.cycle(unit).await,
+            Job::Heartbeat(unit) => self.beat(unit, now).await,
+            Job::Look(unit, index) => {
+                let exchange = &mut self.exchanges[index];
+                exchange.timer.fire(now);
+                exchange.handshake.poll();
+                self.schedule.add(exchange.timer.due, job);
+                self.shake(unit, index).await;
+            }
+            Job::Echo(unit, index) => {
+                self.exchanges[index].echo_scheduled = false;
+                self.shake(unit, index).await;
+            }
+        }
+        self.publish_health();
+    }
+
+    /// The event bears the time at which the cycle began, so that no value looks newer than it is.
+    async fn cycle(&mut self, unit: usize) {
+        let began = Now::read();
+        let too_fast = self.units[unit].cycles.too_fast();
+        let groups = self.units[unit].cycles.begin(began.mono);
+        for group in &groups {
+            self.pass(unit, ScanId::Group(*group)).await;
+        }
+        let cycles = &mut self.units[unit].cycles;
+        let (changes, news) = cycles.finish(&groups, began.mono, Instant::now());
+        self.news |= news || too_fast != cycles.too_fast();
+        self.stale_at = self.stale_at.into_iter().chain(cycles.stale_at()).min();
+        cycles.due().inspect(|due| self.schedule.add(*due, Job::Cycle(unit)));
+        self.report_event(unit, began.wall, true, changes).await;
+    }
+
+    async fn shake(&mut self, unit: usize, index: usize) {
+        while let Some(step) = self.exchanges[index].handshake.step() {
+            let offer = match step {
+                Step::Read(tags) => {
+                    let which = usize::from(self.exchanges[index].scans[0].wanted() != tags);
+                    self.pass(unit, ScanId::Exchange(index, which)).await;
+                    let Exchange { scans, handshake, .. } = &mut self.exchanges[index];
+                    self.news |= scans[which].finish(&mut Vec::new());
+                    handshake.handle_read(scans[which].readings(), Timestamp::now())
+                }
+                Step::Write(tag, value) => {
+                    let outcome = self.write(unit, tag, &value).await;
+                    self.exchanges[index].handshake.handle_write(outcome, Timestamp::now())
+                }
+            };
+            let Some(offer) = offer else { continue };
+            if !self.units[unit].announced {
+                self.report_event(unit, offer.time, true, Vec::new()).await;
+            }
+            self.link.report(Report::Offer(offer)).await;
+        }
+    }
+
+    async fn beat(&mut self, unit: usize, now: Instant) {
+        let (Some(heartbeat), Some((timer, pulse))) = (self.settings.shared.heartbeat, &mut self.units[unit].heartbeat)
+        else {
+            return;
+        };
+        timer.fire(now);
+        self.schedule.add(timer.due, Job::Heartbeat(unit));
+        if *self.link.accepting.borrow() {
+            let tag = self.settings.tag(heartbeat.tag);
+            let value = pulse.beat(tag.common.conversion.kind(tag.format.kind()));
+            // A failure is among the unit's problems, and the next beat is the retry.
+            let _ = self.write(unit, heartbeat.tag, &value).await;
+        }
+    }
+
+    async fn write(&mut self, unit: usize, tag: TagIndex, value: &Value) -> Result<(), String> {
+        let outcome = match self.settings.tag(tag).write(value) {
+            Ok(request) => self.write_request(unit, request).await,
+            Err(reason) => Err(reason),
+        };
+        let failed = &mut self.units[unit].failed_writes;
+        let before = match &outcome {
+            Ok(()) => failed.remove(&tag),
+            Err(reason) => failed.insert(tag, reason.clone()),
+        };
+        self.news |= before.as_ref() != outcome.as_ref().err();
+        outcome
+    }
+
+    async fn write_request(&mut self, unit: usize, request: Request) -> Result<(), String> {
+        let reply = match (self.call(unit, &request).await, &request) {
+            // Some devices have only function 16.
+            (Err(Fault::ILLEGAL_FUNCTION), Request::WriteRegister(offset, value)) => {
+                self.call(unit, &Request::WriteRegisters(*offset, vec![*value])).await
+            }
+            // Reading the register and writing it back would undo what the PLC did to its other bits meanwhile.
+            (Err(Fault::ILLEGAL_FUNCTION), Request::WriteBits { .. }) => return Err(health::NO_MASK_WRITE.into()),
+            (reply, _) => reply,
+        };
+        reply.map(drop).map_err(|fault| format!("{}: {fault}", request.span()))
+    }
+
+    fn scan(&mut self, unit: usize, id: ScanId) -> &mut Scan {
+        match id {
+            ScanId::Group(group) => &mut self.units[unit].cycles.groups[group].scan,
+            ScanId::Exchange(index, which) => &mut self.exchanges[index].scans[which],
+        }
+    }
+
+    async fn pass(&mut self, unit: usize, id: ScanId) {
+        self.scan(unit, id).begin();
+        while let Some(span) = self.scan(unit, id).request(Instant::now()) {
+            let reply = self.call(unit, &Request::Read(span)).await;
+            self.scan(unit, id).handle(reply, Instant::now());
+        }
+    }
+
+    /// Values go stale on time even while the bus keeps this request waiting.
+    async fn call(&mut self, unit: usize, request: &Request) -> Reply {
+        let (bus, id, patience) = (self.bus.clone(), self.settings.units[unit].id, self.settings.timeout);
+        let mut call = pin!(async move { bus.lock().await.call(id, request, patience).await });
+        let reply = loop {
+            tokio::select! {
+                biased;
+                reply = &mut call => break reply,
+                () = sleep_until(self.stale_at) => self.expire().await,
+            }
+        };
+        let answer = Some(reply.as_ref().err().filter(|fault| fault.is_unanswered()).cloned().map_or(Ok(()), Err));
+        self.news |= self.units[unit].answer != answer;
+        self.units[unit].answer = answer;
+        reply
+    }
+
+    async fn expire(&mut self) {
+        let now = Now::read();
+        for unit in 0..self.units.len() {
+            let changes = self.units[unit].cycles.expire(now.mono);
+            if !changes.is_empty() {
+                self.report_event(unit, now.wall, false, changes).await;
+            }
+        }
+        self.stale_at = self.units.iter().filter_map(|unit| unit.cycles.stale_at()).min();
+    }
+
+    async fn report_event(&mut self, unit: usize, time: Timestamp, polled: bool, changes: Changes) {
+        self.units[unit].announced = true;
+        self.publish_health();
+        let unit = self.settings.units[unit].name.is_some().then_some(unit);
+        self.link.report(Report::Event(Event { unit, time, polled, changes })).await;
+    }
+
+    fn publish_health(&mut self) {
+        let problems = std::mem::take(&mut self.news).then(|| self.problems());
+        let cycles = || self.units.iter().map(|unit| &unit.cycles);
+        self.link.health.send_modify(|health| {
+            health.connected = self.units.iter().any(|unit| unit.answer == Some(Ok(())));
+            health.bad_tags = cycles().map(Cycles::bad_tags).sum();
+            health.overruns = cycles().map(|cycles| cycles.overruns).sum();
+            let took = cycles().filter_map(|cycles| cycles.took).reduce(|sum, took| sum + took);
+            health.cycle_ms = took.map(|took| took.as_micros() as f64 / 1000.0);
+            if let Some(problems) = problems {
+                health::log(&self.name, &health.problems, &problems);
+                health.problems = problems;
+            }
+        });
+    }
+
+    fn problems(&self) -> Vec<String> {
+        let mut problems = Vec::new();
+        for problem in (0..self.units.len()).flat_map(|unit| self.problems_of(unit)) {
+            if problems.len() == MOST_PROBLEMS {
+                problems.push("there are more problems than these".into());
+                break;
+            } else if !problems.contains(&problem) {
+                problems.push(problem);
+            }
+        }
+        problems
+    }
+
+    fn problems_of(&self, index: usize) -> Vec<String> {
+        let (unit, state) = (&self.settings.units[index], &self.units[index]);
+        if let Some(Err(fault)) = &state.answer {
+            return vec![fault.advice(&self.settings.line, unit)];
+        }
+        let scans = self.exchanges.iter().filter(|exchange| exchange.unit == index).flat_map(|it| &it.scans);
+        let faults = state.cycles.groups.iter().map(|group| &group.scan).chain(scans).flat_map(Scan::faults);
+        let refusals = faults.map(|(span, tag, fault)| health::refusal(unit, span, tag, fault));
+        let writes = state.failed_writes.iter().map(|(tag, why)| health::write(unit, self.settings.tag(*tag), why));
+        state
+            .cycles
+            .too_fast()
+            .map(health::overrun)
+            .into_iter()
+            .chain(writes)
+            .chain(refusals)
+            .take(MOST_PROBLEMS + 1)
+            .collect()
+    }
+}

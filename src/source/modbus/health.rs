@@ -1,0 +1,66 @@
+//! Faults, in words that lead to their fixes.
+
+use std::time::Duration;
+
+use super::{Fault, Line, Span, Tag, Unit};
+
+impl Fault {
+    /// What went wrong with the line or with `unit`, and what to try.
+    pub fn advice(&self, line: &Line, unit: &Unit) -> String {
+        let fix = match (self, line) {
+            (Self::NotConnected(_), Line::Serial(..)) => {
+                "check the adapter, that no other program has it open, and that this user may open it (group dialout)"
+            }
+            (Self::NotConnected(_), _) => "check `url`, and that the device is on and has a connection to spare",
+            (Self::Exception(_), _) => "check `unit`, and the wiring behind the gateway",
+            (_, Line::Serial(..)) => "check `unit`, `baud`, `parity`, `stop_bits` and the wiring, or raise `timeout`",
+            (Self::Silent, Line::Tcp(_)) => {
+                "check `unit`, raise `timeout`, or try rtu+tcp:// for a serial device server"
+            }
+            (_, Line::Tcp(_)) => "check `unit`, lower `max_registers`, or try rtu+tcp:// for a serial device server",
+            _ => "check `unit` and the device server's serial settings, raise `timeout`, or try tcp:// for a gateway",
+        };
+        match self {
+            Self::NotConnected(_) => format!("{line}: {self}; {fix}"),
+            _ => format!("{unit} on {line}: {self}; {fix}"),
+        }
+    }
+}
+
+/// `tag` is the first that the read of `span` serves.
+pub fn refusal(unit: &Unit, span: Span, tag: &Tag, fault: &Fault) -> String {
+    let fix = match fault {
+        _ if fault.is_about_addresses() && span != tag.span() => {
+            "it is read together with its `exponent`, so every register between them must exist".into()
+        }
+        _ if fault.is_about_addresses() => {
+            let first = span.first();
+            let manual = first.as_in_manuals();
+            format!(
+                "{first} is {manual} in a manual that counts from 1; `plantpost read URL {first}` shows its neighbours"
+            )
+        }
+        &Fault::ILLEGAL_FUNCTION => format!("the device has no {} table; check the address", span.table.name()),
+        _ => "see the device's own diagnostics, or try `request_delay`".into(),
+    };
+    format!("tag `{}`: {unit} refuses {span} with {fault}; {fix}", tag.common.name)
+}
+
+pub fn overrun(poll: Duration) -> String {
+    let poll = humantime::format_duration(poll);
+    format!("the line is too slow for a poll every {poll}; raise `poll`, at least for tags that change slowly")
+}
+
+pub const NO_MASK_WRITE: &str = "the device cannot write one bit of a register (function 22); give the tag a coil, or a whole register as type bool";
+
+pub fn write(unit: &Unit, tag: &Tag, reason: &str) -> String {
+    format!("tag `{}` cannot be written to {unit}: {reason}", tag.common.name)
+}
+
+/// Logs the change from one list of problems to the next.
+pub fn log(source: &str, before: &[String], now: &[String]) {
+    now.iter().filter(|problem| !before.contains(problem)).for_each(|problem| tracing::warn!(source, "{problem}"));
+    if now.is_empty() && !before.is_empty() {
+        tracing::info!(source, "the source has recovered");
+    }
+}

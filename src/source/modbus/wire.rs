@@ -1,0 +1,112 @@
+//! One request and its reply on an open line. A reply counts only if its unit, function and length are the request's.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::time::timeout;
+use tokio_modbus::client::{Client as _, Context, rtu, tcp};
+use tokio_modbus::prelude::SlaveContext as _;
+use tokio_modbus::{Error, ProtocolError, Request as Pdu, Response, Slave};
+
+use super::port::Port;
+use super::request::Reply;
+use super::{Fault, Line, Request, Table};
+
+pub enum Wire {
+    Tcp(Context),
+    Rtu(Port),
+}
+
+impl Wire {
+    pub async fn open(line: &Line) -> io::Result<Self> {
+        let port = Port::open(line).await?;
+        Ok(if line.is_rtu() { Self::Rtu(port) } else { Self::Tcp(tcp::attach(port)) })
+    }
+
+    pub async fn exchange(&mut self, unit: u8, request: &Request, patience: Duration) -> Reply {
+        match self {
+            Self::Tcp(context) => {
+                context.set_slave(Slave(unit));
+                timeout(patience, call(context, request)).await.unwrap_or(Err(Fault::Silent))
+            }
+            Self::Rtu(port) => exchange_rtu(port, unit, request, patience).await,
+        }
+    }
+}
+
+/// Listens past noise and other requests' late replies, for as long as `patience` lasts.
+async fn exchange_rtu(port: &mut Port, unit: u8, request: &Request, patience: Duration) -> Reply {
+    port.discard().map_err(lost)?;
+    let (before, mut stray) = (port.received(), None);
+    let listen = async {
+        let mut handle = port.clone();
+        loop {
+            match call(&mut rtu::attach_slave(handle, Slave(unit)), request).await {
+                Err(fault @ Fault::Garbled(_)) => stray = Some(fault),
+                reply => return reply,
+            }
+            handle = port.muted();
+        }
+    };
+    let reply = timeout(patience, listen).await;
+    let noise = || (port.received() > before).then(|| Fault::Garbled("bytes came that make no valid reply".into()));
+    reply.unwrap_or_else(|_| Err(stray.or_else(noise).unwrap_or(Fault::Silent)))
+}
+
+async fn call(context: &mut Context, request: &Request) -> Reply {
+    let garbled = |what: &str| Err(Fault::Garbled(what.into()));
+    match context.call(pdu(request)).await {
+        Ok(Ok(response)) => values(request, response).map_or_else(|| garbled("the reply does not fit the request"), Ok),
+        Ok(Err(exception)) => Err(Fault::Exception(exception.into())),
+        Err(Error::Protocol(ProtocolError::HeaderMismatch { .. })) => {
+            garbled("the reply is for another unit or request")
+        }
+        Err(Error::Protocol(_)) => garbled("the reply is for another function"),
+        Err(Error::Transport(cause)) => match cause.kind() {
+            io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput | io::ErrorKind::UnexpectedEof => {
+                garbled("the reply is malformed")
+            }
+            _ => Err(lost(cause)),
+        },
+    }
+}
+
+fn lost(cause: io::Error) -> Fault {
+    Fault::NotConnected(format!("the line was lost: {cause}").into())
+}
+
+fn pdu(request: &Request) -> Pdu<'_> {
+    match *request {
+        Request::Read(span) => {
+            let read = match span.table {
+                Table::Coil => Pdu::ReadCoils,
+                Table::Discrete => Pdu::ReadDiscreteInputs,
+                Table::Holding => Pdu::ReadHoldingRegisters,
+                Table::Input => Pdu::ReadInputRegisters,
+            };
+            read(span.start as u16, span.count() as u16)
+        }
+        Request::WriteCoil(offset, set) => Pdu::WriteSingleCoil(offset, set),
+        Request::WriteRegister(offset, value) => Pdu::WriteSingleRegister(offset, value),
+        Request::WriteRegisters(offset, ref values) => Pdu::WriteMultipleRegisters(offset, values.into()),
+        Request::WriteBits { offset, mask, set } => Pdu::MaskWriteRegister(offset, !mask, if set { mask } else { 0 }),
+    }
+}
+
+/// The library has matched the function, but checks no length.
+fn values(request: &Request, response: Response) -> Option<Vec<u16>> {
+    let (span, count) = (request.span(), request.span().count() as usize);
+    match response {
+        Response::ReadHoldingRegisters(values) | Response::ReadInputRegisters(values) => {
+            (values.len() == count).then_some(values)
+        }
+        Response::ReadCoils(bits) | Response::ReadDiscreteInputs(bits) => {
+            (bits.len() == count.next_multiple_of(8)).then(|| bits[..count].iter().map(|bit| (*bit).into()).collect())
+        }
+        Response::WriteSingleCoil(offset, _)
+        | Response::WriteSingleRegister(offset, _)
+        | Response::WriteMultipleRegisters(offset, _)
+        | Response::MaskWriteRegister(offset, ..) => (u32::from(offset) == span.start).then(Vec::new),
+        _ => None,
+    }
+}
