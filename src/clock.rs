@@ -48,7 +48,31 @@ impl Backoff {
         wait.min(Self::LONGEST)
     }
 
+    pub fn has_failed(self) -> bool {
+        self.failures > 0
+    }
+
     pub fn reset(&mut self) {
         self.failures = 0;
     }
+}
+
+/// Stores a timestamp as seconds and nanoseconds since 1970.
+pub mod as_numbers {
+    use jiff::Timestamp;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(time: &Timestamp, to: S) -> Result<S::Ok, S::Error> {
+        (time.as_second(), time.subsec_nanosecond()).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Timestamp, D::Error> {
+        let (seconds, nanoseconds) = Deserialize::deserialize(from)?;
+        Timestamp::new(seconds, nanoseconds).map_err(serde::de::Error::custom)
+    }
+}
+
+/// RFC 3339 to the millisecond.
+pub fn label(time: Timestamp) -> String {
+    format!("{time:.3}")
 }

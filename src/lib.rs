@@ -27,4 +27,6 @@ pub mod clock;
 pub mod event;
 pub mod message;
 pub mod secret;
+#[cfg(test)]
+mod testing;
 pub mod value;

@@ -1,4 +1,6 @@
 //! A message as a notification makes it. Dispatch adds what belongs to delivery.
+//!
+//! The fields of these types, in their order, are part of the queue's format.
 
 use std::sync::Arc;
 
@@ -10,12 +12,13 @@ pub const DEFAULT_PRIORITY: u8 = 4;
 /// Messages of this priority may use the last tenth of the queue.
 pub const TOP_PRIORITY: u8 = 9;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Message {
     pub uuid: Uuid,
     pub notification: Arc<str>,
     /// The name of the destination assignment: NAME in `send.NAME`.
     pub assignment: Arc<str>,
+    #[serde(with = "crate::clock::as_numbers")]
     pub time: Timestamp,
     pub priority: u8,
     pub route: Route,
@@ -28,7 +31,7 @@ pub struct Message {
     pub variables: Vec<(String, String)>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Route {
     pub destination: Arc<str>,
     /// May be empty or too long. Dispatch refuses such a message and names the cause.
@@ -46,7 +49,7 @@ pub enum Qos {
     ExactlyOnce = 2,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Form {
     /// The payload is the envelope, with `content` as its `data`.
     Envelope,

@@ -1,5 +1,26 @@
 //! MQTT: the session as a state machine, and the transports under it.
+//!
+//! [`Session`] keeps the exchanges that outlive a connection, [`Connection`] keeps one connection
+//! alive at a time, and neither does I/O. [`Transport`] carries their bytes.
 
+mod codec;
+mod connection;
+mod inbound;
+mod packet;
+mod reason;
+mod session;
 mod settings;
+mod signature;
+mod stream;
+mod tls;
+mod transport;
+mod websocket;
 
-pub use settings::{Endpoint, Protocol, Scheme, Settings, Tls};
+pub use connection::{Connection, Greeting, Loss};
+pub use inbound::Arrival;
+pub use packet::{Limits, PacketId, Publish, check_topic, is_forbidden, topic_matches};
+pub use reason::Refusal;
+pub use session::{Event, Exchange, Session, Stage};
+pub use settings::{Endpoint, Protocol, Scheme, Settings, Tls, client_id};
+pub use signature::{Signer, Verifier};
+pub use transport::Transport;

@@ -33,10 +33,19 @@ impl Settings {
     }
 }
 
+/// A client id in the 23 letters and digits that every broker must accept, different for each `name`
+/// and `owner`.
+pub fn client_id(name: &str, owner: u64) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, &[&owner.to_be_bytes(), name.as_bytes()].concat());
+    let letters = name.chars().filter(char::is_ascii_alphanumeric).take(7);
+    letters.map(String::from).chain(digest.as_ref()[..8].iter().map(|byte| format!("{byte:02x}"))).collect()
+}
+
+/// The values are the protocol levels in CONNECT.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
-    V311,
-    V5,
+    V311 = 4,
+    V5 = 5,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,0 +1,356 @@
+//! Keeps one connection to a broker alive: dialling, CONNECT, keep-alive, and waiting to dial again.
+//!
+//! A driver opens the connection that [`Connection::wanted`] names, closes any other, and moves bytes.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+
+use super::packet::{Ack, Incoming, Limits, PacketId, Publish};
+use super::{Protocol, Refusal, Settings, codec, reason};
+use crate::clock::Backoff;
+use crate::message::Qos;
+
+/// For the name look-up, TCP, TLS and CONNACK together.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// A connection that the broker closes sooner than this does not reset the back-off. It is longer
+/// than the longest back-off, so that two clients with one id both notice each other.
+const SETTLED: Duration = Duration::from_secs(8);
+/// With this many bytes unwritten, no further PUBLISH is taken.
+const OUTPUT_LIMIT: usize = 256 << 10;
+
+/// What the client says of itself on each connection.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Greeting {
+    pub client_id: String,
+    pub will: Option<Publish>,
+    pub subscriptions: Vec<(String, Qos)>,
+    pub receive_maximum: Option<u16>,
+}
+
+/// How an established connection ended.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Loss {
+    /// Nothing suggests that a message caused it.
+    Blameless,
+    /// The broker closed it and gave no reason.
+    Unexplained,
+    /// The broker gave a reason that is about a message.
+    Provoked(Refusal),
+}
+
+#[derive(Debug)]
+pub(super) enum Notice {
+    Up { session_present: bool },
+    Down(Loss),
+    Packet(Incoming),
+}
+
+#[derive(Debug)]
+enum State {
+    Idle { until: Instant },
+    Dialling { deadline: Instant },
+    Greeting { deadline: Instant },
+    Online(Online),
+}
+
+#[derive(Debug)]
+struct Online {
+    limits: Limits,
+    keep_alive: Duration,
+    since: Instant,
+    heard: Instant,
+    next_ping: Instant,
+    answered_ping: bool,
+}
+
+#[derive(Debug)]
+pub struct Connection {
+    settings: Settings,
+    greeting: Greeting,
+    state: State,
+    attempt: u64,
+    backoff: Backoff,
+    /// The broker holds no session of ours, or one that must be thrown away.
+    clean: bool,
+    /// Why the last attempt failed, until one succeeds.
+    unreachable: Option<String>,
+    /// Why the last established connection ended, until the next has settled.
+    dropped: Option<String>,
+    quick_drops: u32,
+    refused_subscription: Option<String>,
+    input: BytesMut,
+    output: BytesMut,
+    notices: VecDeque<Notice>,
+}
+
+impl Connection {
+    pub(super) fn new(settings: Settings, greeting: Greeting, clean: bool, now: Instant) -> Self {
+        Self {
+            settings,
+            greeting,
+            state: State::Idle { until: now },
+            attempt: 0,
+            backoff: Backoff::default(),
+            clean,
+            unreachable: None,
+            dropped: None,
+            quick_drops: 0,
+            refused_subscription: None,
+            input: BytesMut::new(),
+            output: BytesMut::new(),
+            notices: VecDeque::new(),
+        }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The number of the connection that should be open or opening.
+    pub fn wanted(&self) -> Option<u64> {
+        (!matches!(self.state, State::Idle { .. })).then_some(self.attempt)
+    }
+
+    /// Bytes to write. The driver removes those that it has written.
+    pub fn output(&mut self) -> &mut BytesMut {
+        &mut self.output
+    }
+
+    pub fn handle_opened(&mut self, now: Instant) {
+        if let State::Dialling { deadline } = self.state {
+            self.state = State::Greeting { deadline };
+            if let Err(cause) = codec::write_connect(&self.settings, &self.greeting, self.clean, &mut self.output) {
+                self.close(cause, Loss::Blameless, now);
+            }
+        }
+    }
+
+    pub fn handle_bytes(&mut self, bytes: &[u8], now: Instant) {
+        self.input.extend_from_slice(bytes);
+        if let State::Online(online) = &mut self.state {
+            online.heard = now;
+        }
+        while let Some(outcome) = codec::read(self.settings.protocol, &mut self.input).transpose() {
+            match outcome {
+                Ok(packet) => self.handle_packet(packet, now),
+                Err(cause) => {
+                    self.close(format!("the answer is not MQTT ({cause}); check `url`"), Loss::Blameless, now)
+                }
+            }
+        }
+    }
+
+    pub fn handle_closed(&mut self, cause: String, now: Instant) {
+        let advice = match self.state {
+            State::Greeting { .. } if !self.settings.endpoint.scheme.is_secure() => {
+                " before it answered CONNECT; if this port expects TLS or WebSocket, or only MQTT 3.1.1, change `url` or `protocol`"
+            }
+            _ => "",
+        };
+        self.close(format!("{cause}{advice}"), Loss::Unexplained, now);
+    }
+
+    fn handle_packet(&mut self, packet: Incoming, now: Instant) {
+        match (&mut self.state, packet) {
+            (State::Greeting { .. }, Incoming::Accepted { session_present, limits }) => {
+                self.accepted(session_present, limits, now);
+            }
+            (_, Incoming::Rejected { code }) => self.close(reason::describe_connack(code), Loss::Blameless, now),
+            (_, Incoming::Disconnect { code }) => self.disconnected(code, now),
+            (State::Online(online), Incoming::PingResp) => online.answered_ping = true,
+            (State::Online(_), Incoming::SubAck { codes }) => self.subscribed(&codes),
+            (State::Online(_), packet @ (Incoming::Ack { .. } | Incoming::Publish { .. })) => {
+                self.notices.push_back(Notice::Packet(packet));
+            }
+            _ => self.close("the broker sent a packet out of turn".into(), Loss::Blameless, now),
+        }
+    }
+
+    fn accepted(&mut self, session_present: bool, limits: Limits, now: Instant) {
+        let was_clean = std::mem::take(&mut self.clean);
+        if was_clean && self.settings.protocol == Protocol::V311 {
+            // In MQTT 3.1.1 a clean session ends with its connection. The next one will last.
+            self.abort(now);
+            return;
+        }
+        let stated = limits.keep_alive.filter(|&seconds| seconds > 0);
+        let keep_alive = stated.map_or(self.settings.keep_alive, |seconds| Duration::from_secs(seconds.into()));
+        self.state =
+            State::Online(Online { limits, keep_alive, since: now, heard: now, next_ping: now, answered_ping: false });
+        self.unreachable = None;
+        self.notices.push_back(Notice::Up { session_present: session_present && !was_clean });
+        if !self.greeting.subscriptions.is_empty() {
+            let written =
+                codec::write_subscribe(self.settings.protocol, &self.greeting.subscriptions, &mut self.output);
+            self.refused_subscription = written.err();
+        }
+    }
+
+    fn subscribed(&mut self, codes: &[u8]) {
+        let mut answers = self.greeting.subscriptions.iter().rev().zip(codes.iter().rev());
+        self.refused_subscription = answers.find(|(_, code)| **code >= 0x80).map(|((filter, _), &code)| {
+            format!("the broker refused the subscription to {filter}: {}", reason::describe(code))
+        });
+    }
+
+    fn disconnected(&mut self, code: u8, now: Instant) {
+        let mut cause = format!("the broker closed the connection: {}", reason::describe(code));
+        let loss = match code {
+            reason::SESSION_TAKEN_OVER => {
+                cause = format!("{cause}; {}", self.shared_id_advice());
+                Loss::Blameless
+            }
+            0x00 | 0x89 | 0x8B | 0x8D | 0x98 => Loss::Blameless,
+            _ if reason::blames_the_message(code) => Loss::Provoked(Refusal::from_code(code)),
+            _ => Loss::Unexplained,
+        };
+        self.close(cause, loss, now);
+    }
+
+    fn shared_id_advice(&self) -> String {
+        format!("another client may be using the client id {}: give each its own", self.greeting.client_id)
+    }
+
+    fn close(&mut self, mut cause: String, loss: Loss, now: Instant) {
+        match &self.state {
+            State::Idle { .. } => return,
+            State::Dialling { .. } | State::Greeting { .. } => {
+                self.unreachable = Some(cause);
+                self.quick_drops = 0;
+            }
+            State::Online(online) => {
+                // Mosquitto before 2.0.12 gives no reason when a second client takes the session.
+                self.quick_drops += u32::from(loss == Loss::Unexplained && online.answered_ping);
+                if self.quick_drops >= 3 {
+                    cause = format!("the broker keeps closing the connection; {}", self.shared_id_advice());
+                }
+                self.dropped = Some(cause);
+                self.notices.push_back(Notice::Down(loss));
+            }
+        }
+        let until = now + self.backoff.fail();
+        self.abort(until);
+    }
+
+    fn abort(&mut self, until: Instant) {
+        self.state = State::Idle { until };
+        self.input = BytesMut::new();
+        self.output = BytesMut::new();
+    }
+
+    /// Drops the connection, and makes the next one start a new session.
+    pub(super) fn start_afresh(&mut self, now: Instant) {
+        self.clean = true;
+        self.notices.clear();
+        self.abort(now);
+    }
+
+    /// The cause of the last drops is known and removed.
+    pub fn forgive(&mut self, now: Instant) {
+        self.backoff.reset();
+        self.quick_drops = 0;
+        if let State::Idle { until } = &mut self.state {
+            *until = now;
+        }
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant, may_dial: bool) {
+        match &mut self.state {
+            State::Idle { until } if may_dial && *until <= now => {
+                self.attempt += 1;
+                self.state = State::Dialling { deadline: now + CONNECT_TIMEOUT };
+            }
+            State::Dialling { deadline } | State::Greeting { deadline } if *deadline <= now => {
+                self.close(format!("no answer in {} s", CONNECT_TIMEOUT.as_secs()), Loss::Blameless, now);
+            }
+            State::Online(online) if online.silent_at() <= now => {
+                self.close("the broker has gone silent: no answer to keep-alive".into(), Loss::Blameless, now);
+            }
+            State::Online(online) => {
+                if online.next_ping <= now {
+                    online.next_ping = now + online.keep_alive / 2;
+                    self.output.extend_from_slice(&codec::PINGREQ);
+                }
+                if online.since + SETTLED <= now && (self.dropped.take().is_some() || self.backoff.has_failed()) {
+                    self.forgive(now);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn deadline(&self, may_dial: bool) -> Option<Instant> {
+        match &self.state {
+            State::Idle { until } => may_dial.then_some(*until),
+            State::Dialling { deadline } | State::Greeting { deadline } => Some(*deadline),
+            State::Online(online) => Some(online.next_ping.min(online.silent_at())),
+        }
+    }
+
+    pub(super) fn poll_notice(&mut self) -> Option<Notice> {
+        self.notices.pop_front()
+    }
+
+    /// The broker's limits, while connected.
+    pub fn limits(&self) -> Option<&Limits> {
+        match &self.state {
+            State::Online(online) => Some(&online.limits),
+            _ => None,
+        }
+    }
+
+    /// The broker has answered a PINGREQ on this connection, so the link works both ways.
+    pub fn is_proven(&self) -> bool {
+        matches!(&self.state, State::Online(online) if online.answered_ping)
+    }
+
+    /// Why the broker cannot be reached, once an attempt has failed.
+    pub fn unreachable(&self) -> Option<&str> {
+        self.unreachable.as_deref()
+    }
+
+    /// What an operator should know, connected or not.
+    pub fn problem(&self) -> Option<&str> {
+        let dropped = self.dropped.as_ref().filter(|cause| self.limits().is_none() || cause.contains("client id"));
+        self.unreachable.as_ref().or(dropped).or(self.refused_subscription.as_ref()).map(String::as_str)
+    }
+
+    pub(super) fn is_congested(&self) -> bool {
+        self.output.len() >= OUTPUT_LIMIT
+    }
+
+    pub(super) fn send_ack(&mut self, kind: Ack, id: PacketId) {
+        if self.limits().is_some() {
+            codec::write_ack(kind, id, &mut self.output);
+        }
+    }
+
+    pub(super) fn send_publish(&mut self, publish: Publish, id: PacketId, duplicate: bool) -> Result<(), Refusal> {
+        let limits = *self.limits().ok_or_else(|| Refusal::transient("not connected".into()))?;
+        codec::write_publish(self.settings.protocol, &limits, publish, (id, duplicate), &mut self.output)
+    }
+
+    /// Publishes at QoS 0, outside any exchange.
+    pub fn announce(&mut self, publish: Publish) -> Result<(), Refusal> {
+        self.send_publish(Publish { qos: Qos::AtMostOnce, ..publish }, 0, false)
+    }
+
+    /// The last bytes of a clean stop. The session stays with the broker.
+    pub fn say_goodbye(&mut self) {
+        if let Some(will) = self.greeting.will.clone() {
+            let _ = self.announce(will);
+        }
+        if self.limits().is_some() {
+            self.output.extend_from_slice(&codec::DISCONNECT);
+        }
+    }
+}
+
+impl Online {
+    /// A PINGREQ goes every half `keep_alive`, so at least two have gone unanswered by then.
+    fn silent_at(&self) -> Instant {
+        self.heard + self.keep_alive * 3 / 2
+    }
+}

@@ -1,0 +1,130 @@
+//! The packets that a client sends and receives, the same for both protocol versions.
+
+use bytes::Bytes;
+
+use super::Refusal;
+use crate::message::Qos;
+
+pub type PacketId = u16;
+
+/// The longest string that MQTT can carry, in bytes.
+const LONGEST_STRING: usize = 65_535;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Publish {
+    pub topic: String,
+    pub payload: Bytes,
+    pub qos: Qos,
+    pub retain: bool,
+    // MQTT 3.1.1 has no place for the rest.
+    pub content_type: Option<String>,
+    pub response_topic: Option<String>,
+    pub properties: Vec<(String, String)>,
+}
+
+impl Publish {
+    pub fn new(topic: impl Into<String>, payload: impl Into<Bytes>, qos: Qos) -> Self {
+        let (topic, payload) = (topic.into(), payload.into());
+        Self { topic, payload, qos, retain: false, content_type: None, response_topic: None, properties: Vec::new() }
+    }
+
+    pub fn property(&self, name: &str) -> Option<&str> {
+        self.properties.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    /// Finds what would make a broker drop the connection.
+    pub(super) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
+        check_topic(&self.topic).map_err(Refusal::permanent)?;
+        let properties = self.properties.iter().map(|(name, value)| (name.as_str(), value));
+        let mut texts = properties.chain(self.content_type.iter().map(|value| ("content_type", value)));
+        texts.try_for_each(|(name, value)| check_string(name, value)).map_err(Refusal::permanent)?;
+        if self.qos > limits.qos {
+            return Err(Refusal::no_such_qos(limits.qos as u8));
+        }
+        if self.retain && !limits.retain {
+            return Err(Refusal::permanent("the broker keeps no retained messages; remove `retain`".into()));
+        }
+        Ok(())
+    }
+}
+
+/// Whether a message may be published to `topic`.
+pub fn check_topic(topic: &str) -> Result<(), String> {
+    if topic.is_empty() {
+        return Err("its topic is empty".into());
+    }
+    if topic.contains(['+', '#']) {
+        return Err("its topic holds a wildcard, `+` or `#`".into());
+    }
+    check_string("topic", topic)
+}
+
+/// Whether a topic filter, with its `+` and `#`, covers `topic`.
+pub fn topic_matches(topic: &str, filter: &str) -> bool {
+    let mut levels = topic.split('/');
+    for wanted in filter.split('/') {
+        if wanted == "#" {
+            return true;
+        }
+        if !levels.next().is_some_and(|level| wanted == "+" || wanted == level) {
+            return false;
+        }
+    }
+    levels.next().is_none()
+}
+
+fn check_string(name: &str, text: &str) -> Result<(), String> {
+    if text.len() > LONGEST_STRING {
+        return Err(format!("its {name} has {} bytes, and MQTT allows {LONGEST_STRING}", text.len()));
+    }
+    match text.chars().find(|&c| is_forbidden(c)) {
+        Some(c) => Err(format!("its {name} holds U+{:04X}, which MQTT does not allow", u32::from(c))),
+        None => Ok(()),
+    }
+}
+
+/// Control characters and non-characters, for which a broker may close the connection (MQTT 5, 1.5.4).
+pub fn is_forbidden(c: char) -> bool {
+    c.is_control() || ('\u{FDD0}'..='\u{FDEF}').contains(&c) || u32::from(c) & 0xFFFE == 0xFFFE
+}
+
+/// What the broker allows on this connection.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    /// Receive Maximum: the most exchanges that may be open on the wire.
+    pub window: usize,
+    pub qos: Qos,
+    pub packet_size: usize,
+    pub retain: bool,
+    pub keep_alive: Option<u16>,
+}
+
+impl Limits {
+    /// What holds where a CONNACK says nothing.
+    pub(super) const UNSTATED: Self =
+        Self { window: 65_535, qos: Qos::ExactlyOnce, packet_size: 268_435_455, retain: true, keep_alive: None };
+
+    /// MQTT 3.1.1 cannot state a window, or refuse what is beyond it. This is a stock Mosquitto's.
+    pub(super) const V311: Self = Self { window: 20, ..Self::UNSTATED };
+}
+
+/// The values are the packets' first bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::enum_variant_names, reason = "the specification's names")]
+pub enum Ack {
+    PubAck = 0x40,
+    PubRec = 0x50,
+    PubRel = 0x62,
+    PubComp = 0x70,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Incoming {
+    Accepted { session_present: bool, limits: Limits },
+    Rejected { code: u8 },
+    Publish { id: PacketId, duplicate: bool, publish: Publish },
+    Ack { kind: Ack, id: PacketId, code: u8 },
+    SubAck { codes: Vec<u8> },
+    PingResp,
+    Disconnect { code: u8 },
+}

@@ -1,0 +1,424 @@
+//! The part of an MQTT session that outlives connections and crashes.
+//!
+//! | Before this leaves      | this is on disk                     |
+//! |-------------------------|-------------------------------------|
+//! | PUBLISH                 | the exchange, with its packet id    |
+//! | PUBREL                  | that PUBREC came                    |
+//! | a packet id, used again | that its last exchange ended        |
+//! | a clean CONNECT         | that the old exchanges are given up |
+//!
+//! The owner saves all of [`Session::exchanges`] at each commit. So the commit that makes a claim
+//! durable also forgets the id's last use.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Instant;
+
+use super::connection::Notice;
+use super::inbound::{Arrival, Inbound};
+use super::packet::{Ack, Incoming, PacketId, Publish};
+use super::{Connection, Greeting, Loss, Refusal, Settings, codec, reason};
+use crate::change::{Commits, Ticket};
+use crate::message::Qos;
+
+/// The most exchanges on the wire, whatever the broker allows.
+const WIDEST_WINDOW: usize = 1024;
+const MOST_EXCHANGES: usize = 32_768;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// It has a packet id, and is not on the wire of this connection.
+    Claimed,
+    Sent,
+    /// PUBREC came. This PUBLISH is never sent again.
+    Accepted,
+    /// PUBREL was sent on this connection.
+    Released,
+}
+
+/// One use of one packet id.
+#[derive(Debug)]
+pub struct Exchange<T> {
+    pub qos: Qos,
+    /// What the owner sends in it. `None` once disowned.
+    pub cargo: Option<T>,
+    stage: Stage,
+    /// The commit that its next packet waits for.
+    ticket: Ticket,
+    /// How many of its PUBLISH packets the broker may have taken.
+    copies: u32,
+}
+
+impl<T> Exchange<T> {
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    pub fn is_accepted(&self) -> bool {
+        matches!(self.stage, Stage::Accepted | Stage::Released)
+    }
+
+    pub fn may_have_left(&self) -> bool {
+        self.copies > 0
+    }
+}
+
+#[derive(Debug)]
+pub enum Event<T> {
+    /// Without `session_present`, the owner must end the open exchanges with [`Session::forget`].
+    Up {
+        session_present: bool,
+    },
+    /// The exchanges in `unanswered` were sent, and are `Claimed` again.
+    Down {
+        loss: Loss,
+        unanswered: Vec<PacketId>,
+    },
+    /// The exchange is `Claimed` again, for the owner to send again, withdraw or disown.
+    Refused(PacketId, Refusal),
+    Complete(T),
+    /// The owner must call [`Session::take`] on it before it polls again, or never.
+    Arrived(Arrival),
+}
+
+#[derive(Debug)]
+pub struct Session<T> {
+    connection: Connection,
+    exchanges: BTreeMap<PacketId, Exchange<T>>,
+    last_id: PacketId,
+    /// Exchanges that are accepted, in that order. PUBRELs keep it, as some brokers forward at PUBREL.
+    accepted: VecDeque<PacketId>,
+    /// Exchanges whose PUBREL was sent on this connection, in that order.
+    released: VecDeque<PacketId>,
+    /// Exchanges past `Claimed`, which take a place in the broker's window.
+    on_the_wire: usize,
+    unanswered: usize,
+    /// QoS 0 exchanges, which are complete once written.
+    written: VecDeque<T>,
+    inbound: Inbound,
+    established: bool,
+    /// The commit that dialling waits for.
+    dial_after: Ticket,
+    enabled: bool,
+    commits: Commits,
+    changed: bool,
+}
+
+impl<T> Session<T> {
+    /// `established` says that the broker was given this session before. A new one starts clean.
+    pub fn new(settings: Settings, greeting: Greeting, established: bool, now: Instant) -> Self {
+        Self {
+            connection: Connection::new(settings, greeting, !established, now),
+            exchanges: BTreeMap::new(),
+            last_id: 0,
+            accepted: VecDeque::new(),
+            released: VecDeque::new(),
+            on_the_wire: 0,
+            unanswered: 0,
+            written: VecDeque::new(),
+            inbound: Inbound::default(),
+            established,
+            dial_after: Ticket::default(),
+            enabled: true,
+            commits: Commits::default(),
+            changed: false,
+        }
+    }
+
+    /// Puts back an exchange from disk. Call it in queue order.
+    pub fn restore(&mut self, id: PacketId, qos: Qos, accepted: bool, cargo: Option<T>) {
+        let stage = if accepted { Stage::Accepted } else { Stage::Claimed };
+        self.exchanges.insert(id, Exchange { qos, cargo, stage, ticket: Ticket::default(), copies: 1 });
+        self.last_id = self.last_id.max(id);
+        if accepted {
+            self.accepted.push_back(id);
+            self.on_the_wire += 1;
+        }
+    }
+
+    /// Puts back [`Session::taken`] from disk.
+    pub fn restore_taken(&mut self, ids: impl IntoIterator<Item = PacketId>) {
+        self.inbound.taken.extend(ids);
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    pub fn connection_mut(&mut self) -> &mut Connection {
+        &mut self.connection
+    }
+
+    /// A session that is not enabled starts no new connection.
+    pub fn enable(&mut self, enabled: bool) {
+        self.enabled = enabled;
+    }
+
+    pub fn is_established(&self) -> bool {
+        self.established
+    }
+
+    pub fn exchanges(&self) -> &BTreeMap<PacketId, Exchange<T>> {
+        &self.exchanges
+    }
+
+    /// The ids of QoS 2 packets that arrived and are not yet released.
+    pub fn taken(&self) -> impl Iterator<Item = PacketId> {
+        self.inbound.taken.iter().copied()
+    }
+
+    pub fn cargo_mut(&mut self, id: PacketId) -> Option<&mut T> {
+        self.exchanges.get_mut(&id)?.cargo.as_mut()
+    }
+
+    /// How many exchanges may be on the wire. Zero while not connected.
+    pub fn window(&self) -> usize {
+        self.connection.limits().map_or(0, |limits| limits.window.min(WIDEST_WINDOW))
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.on_the_wire < self.window() && !self.connection.is_congested()
+    }
+
+    /// How many PUBLISH packets have had no answer yet.
+    pub fn unanswered(&self) -> usize {
+        self.unanswered
+    }
+
+    pub fn awaits_broker(&self) -> bool {
+        self.unanswered > 0 || !self.released.is_empty()
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.on_the_wire == 0
+    }
+
+    pub fn can_claim(&self) -> bool {
+        self.window() > 0 && self.exchanges.len() < MOST_EXCHANGES
+    }
+
+    pub fn claim(&mut self, qos: Qos, cargo: T) -> PacketId {
+        loop {
+            self.last_id = self.last_id % (codec::SUBSCRIBE_ID - 1) + 1;
+            if !self.exchanges.contains_key(&self.last_id) {
+                break;
+            }
+        }
+        let ticket = self.change();
+        self.exchanges
+            .insert(self.last_id, Exchange { qos, cargo: Some(cargo), stage: Stage::Claimed, ticket, copies: 0 });
+        self.last_id
+    }
+
+    pub fn may_publish(&self, id: PacketId) -> bool {
+        self.exchanges.get(&id).is_some_and(|it| it.stage == Stage::Claimed && self.commits.is_durable(it.ticket))
+    }
+
+    /// Sends an exchange for which [`Session::may_publish`] holds.
+    pub fn publish(&mut self, id: PacketId, publish: Publish) -> Result<(), Refusal> {
+        let Some(exchange) = self.exchanges.get_mut(&id) else { return Ok(()) };
+        self.connection.send_publish(publish, id, exchange.may_have_left())?;
+        exchange.copies += 1;
+        exchange.stage = Stage::Sent;
+        self.on_the_wire += 1;
+        self.unanswered += 1;
+        if exchange.qos == Qos::AtMostOnce {
+            self.unanswered -= 1;
+            let cargo = self.end(id);
+            self.written.extend(cargo);
+        }
+        Ok(())
+    }
+
+    /// Ends a `Claimed` exchange and returns its cargo. If the broker may hold a copy, the id stays
+    /// in use until a PUBREL has cleared it, or that copy would swallow a later message.
+    pub fn disown(&mut self, id: PacketId) -> Option<T> {
+        let exchange = self.exchanges.get_mut(&id).filter(|exchange| exchange.stage == Stage::Claimed)?;
+        let cargo = exchange.cargo.take();
+        if exchange.may_have_left() && exchange.qos == Qos::ExactlyOnce {
+            self.on_the_wire += 1;
+            self.accept(id);
+        } else {
+            self.end(id);
+        }
+        cargo
+    }
+
+    /// Ends every exchange, because the broker no longer has them.
+    pub fn forget(&mut self) -> Vec<Exchange<T>> {
+        self.changed |= !self.exchanges.is_empty() || !self.inbound.taken.is_empty();
+        self.accepted.clear();
+        self.released.clear();
+        self.inbound = Inbound::default();
+        (self.on_the_wire, self.unanswered) = (0, 0);
+        std::mem::take(&mut self.exchanges).into_values().collect()
+    }
+
+    /// Ends every exchange, and has the broker throw the session away.
+    pub fn abandon(&mut self, now: Instant) -> Vec<Exchange<T>> {
+        self.established = false;
+        self.dial_after = self.change();
+        self.connection.start_afresh(now);
+        self.forget()
+    }
+
+    /// Acknowledges an arrival once the next commit is durable.
+    pub fn take(&mut self, arrival: &Arrival) {
+        self.changed |= self.inbound.take(arrival, self.commits.next());
+    }
+
+    pub fn has_changed(&self) -> bool {
+        self.changed
+    }
+
+    /// Returns whether the session's state belongs in the commit that now begins.
+    pub fn begin_commit(&mut self) -> bool {
+        self.commits.begin();
+        std::mem::take(&mut self.changed)
+    }
+
+    pub fn finish_commit(&mut self) {
+        self.commits.finish();
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.connection.deadline(self.may_dial())
+    }
+
+    /// Call this until it returns `None`, after each input and at the deadline.
+    pub fn poll_event(&mut self, now: Instant) -> Option<Event<T>> {
+        if let Some(cargo) = self.written.pop_front() {
+            return Some(Event::Complete(cargo));
+        }
+        if let Some(event) = self.poll_notices() {
+            return Some(event);
+        }
+        self.connection.handle_timeout(now, self.may_dial());
+        let event = self.poll_notices();
+        if event.is_none() {
+            self.release();
+        }
+        event
+    }
+
+    fn poll_notices(&mut self) -> Option<Event<T>> {
+        loop {
+            let event = match self.connection.poll_notice()? {
+                Notice::Up { session_present } => {
+                    self.changed |= !std::mem::replace(&mut self.established, true);
+                    Some(Event::Up { session_present })
+                }
+                Notice::Down(loss) => Some(Event::Down { loss, unanswered: self.rewind() }),
+                Notice::Packet(Incoming::Ack { kind, id, code }) => self.handle_ack(kind, id, code),
+                Notice::Packet(Incoming::Publish { id, duplicate, publish }) => {
+                    self.handle_arrival(Arrival { publish, duplicate, id })
+                }
+                Notice::Packet(_) => None,
+            };
+            if event.is_some() {
+                return event;
+            }
+        }
+    }
+
+    fn handle_arrival(&mut self, arrival: Arrival) -> Option<Event<T>> {
+        if self.inbound.is_repeat(&arrival) {
+            self.take(&arrival);
+            return None;
+        }
+        Some(Event::Arrived(arrival))
+    }
+
+    fn handle_ack(&mut self, kind: Ack, id: PacketId, code: u8) -> Option<Event<T>> {
+        if kind == Ack::PubRel {
+            let ticket = self.change();
+            self.inbound.release(id, ticket);
+            return None;
+        }
+        let exchange = self.exchanges.get_mut(&id)?;
+        match (exchange.stage, kind) {
+            // Any PUBCOMP means done: 0x92 answers a PUBREL that the broker has already acted on.
+            (Stage::Released, Ack::PubComp) => {
+                self.released.remove(self.released.iter().position(|&released| released == id)?);
+                return self.end(id).map(Event::Complete);
+            }
+            (Stage::Sent, Ack::PubAck | Ack::PubRec) => self.unanswered -= 1,
+            _ => return None,
+        }
+        // EMQX answers the resend of a packet that it holds with 0x91.
+        let held = code == reason::PACKET_ID_IN_USE && exchange.copies > 1 && kind == Ack::PubRec;
+        if code >= 0x80 && !held {
+            exchange.stage = Stage::Claimed;
+            exchange.copies -= 1;
+            self.on_the_wire -= 1;
+            return Some(Event::Refused(id, Refusal::from_code(code)));
+        }
+        if kind == Ack::PubAck {
+            return self.end(id).map(Event::Complete);
+        }
+        self.accept(id);
+        None
+    }
+
+    fn accept(&mut self, id: PacketId) {
+        let ticket = self.change();
+        if let Some(exchange) = self.exchanges.get_mut(&id) {
+            (exchange.stage, exchange.ticket) = (Stage::Accepted, ticket);
+            self.accepted.push_back(id);
+        }
+    }
+
+    fn end(&mut self, id: PacketId) -> Option<T> {
+        let exchange = self.exchanges.remove(&id)?;
+        self.on_the_wire -= usize::from(exchange.stage != Stage::Claimed);
+        self.changed = true;
+        exchange.cargo
+    }
+
+    /// Sends the PUBRELs and acknowledgements whose commit is durable.
+    fn release(&mut self) {
+        if self.connection.limits().is_none() {
+            return;
+        }
+        while let Some(&id) = self.accepted.front()
+            && let Some(exchange) = self.exchanges.get_mut(&id)
+            && self.commits.is_durable(exchange.ticket)
+        {
+            exchange.stage = Stage::Released;
+            self.released.extend(self.accepted.pop_front());
+            self.connection.send_ack(Ack::PubRel, id);
+        }
+        while let Some((kind, id)) = self.inbound.poll_answer(self.commits) {
+            self.connection.send_ack(kind, id);
+        }
+    }
+
+    /// Makes ready to send again what the lost connection did not answer.
+    fn rewind(&mut self) -> Vec<PacketId> {
+        let mut unanswered = Vec::new();
+        for (&id, exchange) in &mut self.exchanges {
+            match exchange.stage {
+                Stage::Sent => {
+                    exchange.stage = Stage::Claimed;
+                    unanswered.push(id);
+                }
+                Stage::Released => exchange.stage = Stage::Accepted,
+                Stage::Claimed | Stage::Accepted => {}
+            }
+        }
+        self.released.append(&mut self.accepted);
+        self.accepted = std::mem::take(&mut self.released);
+        self.on_the_wire -= unanswered.len();
+        self.unanswered = 0;
+        self.inbound.drop_answers();
+        unanswered
+    }
+
+    fn change(&mut self) -> Ticket {
+        self.changed = true;
+        self.commits.next()
+    }
+
+    fn may_dial(&self) -> bool {
+        self.enabled && self.commits.is_durable(self.dial_after)
+    }
+}
