@@ -1,1 +1,22 @@
-//! The queue on disk.
+//! The queue on disk: one redb table of versioned, checksummed rows.
+//!
+//! A commit is atomic, and synced before it returns. After a failed commit the store must be opened
+//! again and read afresh, because that commit may have reached the disk all the same.
+
+mod change;
+mod error;
+mod folder;
+mod format;
+mod record;
+mod scan;
+mod staged;
+mod state;
+mod store;
+
+pub use change::{Change, Done, Job, Page, PageRequest, Reading};
+pub use error::Error;
+pub use folder::{Access, Folder, Room};
+pub use record::{Age, Key, LaneId, LaneKind, Position, QueueName, Record, Shelf};
+pub use scan::{Filter, Found, Scan};
+pub use state::{Entry, Fault, Hold, LaneState, Ledger, Saved, SavedExchange, SavedSession, Stream};
+pub use store::Store;

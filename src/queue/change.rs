@@ -1,0 +1,57 @@
+//! What deciders ask of the queue, and what they get back.
+
+use std::sync::Arc;
+
+use super::{Entry, Found, Key, LaneId, LaneState, Ledger, Position, Record, SavedSession, Scan};
+use crate::change::TriggerChange;
+
+/// `None` removes a row.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    Record(Key, Option<Record>),
+    Lane(LaneId, Option<LaneState>),
+    Ledger(Ledger),
+    Session(Arc<str>, Option<SavedSession>),
+    Retained((Arc<str>, Arc<str>), Option<Position>),
+    Trigger(TriggerChange),
+    History(u64, Option<Entry>),
+}
+
+/// One commit, and then reads that see it. With no changes, nothing is written.
+#[derive(Debug, Default)]
+pub struct Job {
+    pub changes: Vec<Change>,
+    /// What the queue holds after the changes, by [`Record::size`].
+    pub stored: u64,
+    /// More messages for the heads of lanes.
+    pub pages: Vec<PageRequest>,
+    /// One at most, because whoever asked may change what was read, and a second would then be stale.
+    pub reading: Option<Reading<PageRequest, Scan, ()>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Done {
+    pub pages: Vec<Page>,
+    pub reading: Option<Reading<Page, Found, Vec<Entry>>>,
+}
+
+/// A read for housekeeping, for an operator's selection, or of the history: the question or its answer.
+#[derive(Debug)]
+pub enum Reading<Sweep, Selection, History> {
+    Sweep(Sweep),
+    Selection(Selection),
+    History(History),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PageRequest {
+    pub from: Key,
+    /// The page ends with the message that reaches this size.
+    pub bytes: u64,
+}
+
+#[derive(Debug)]
+pub struct Page {
+    pub lane: LaneId,
+    pub records: Vec<(Position, Record)>,
+}

@@ -1,0 +1,142 @@
+//! The state directory: its lock, the queue's file, and the reserve that lets delivery go on on a full disk.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use redb::backends::{FileBackend, InMemoryBackend};
+
+use super::staged::Staged;
+use super::{Error, Saved, Store};
+
+const QUEUE: &str = "queue.redb";
+const RESERVE: &str = "queue.reserve";
+const RESERVE_SIZE: u64 = 4 << 20;
+/// With less free space than this the disk counts as full, and with less than twice this as nearly full.
+const LEAST_FREE: u64 = 8 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Changes nothing on disk.
+    Read,
+    /// Changes the queue, and creates no file.
+    Write,
+}
+
+/// How much space is left, in the queue or on its disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Room {
+    Full,
+    NearlyFull,
+    Enough,
+}
+
+#[derive(Debug)]
+pub struct Folder {
+    path: PathBuf,
+    handle: File,
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self { path: path.into(), handle: File::open(path)? })
+    }
+
+    /// Makes the directory if it is missing, readable by nobody else.
+    pub fn create(path: &Path) -> io::Result<Self> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        Self::open(path)
+    }
+
+    pub fn queue_path(&self) -> PathBuf {
+        self.path.join(QUEUE)
+    }
+
+    /// A short path to a file in the directory, however long the directory's own path is.
+    pub fn short_path(&self, name: &str) -> PathBuf {
+        format!("/proc/self/fd/{}/{name}", self.handle.as_raw_fd()).into()
+    }
+
+    /// Takes the lock, which lasts as long as this value. False if another process is in the way.
+    pub fn try_lock(&self, access: Access) -> io::Result<bool> {
+        match if access == Access::Read { self.handle.try_lock_shared() } else { self.handle.try_lock() } {
+            Ok(()) => Ok(true),
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(cause)) => Err(cause),
+        }
+    }
+
+    /// Makes an empty queue if there is none. It gets its name only once it is whole.
+    pub fn create_queue(&self) -> Result<(), Error> {
+        if fs::exists(self.queue_path())? {
+            return Ok(());
+        }
+        let draft = self.path.join("queue.new");
+        let file = private().create(true).truncate(true).open(&draft)?;
+        drop(Store::create(FileBackend::new(file), getrandom::u64().map_err(io::Error::other)?)?);
+        fs::rename(&draft, self.queue_path())?;
+        self.handle.sync_all()?;
+        // The directory may be new too. A sandbox may hide its parent.
+        let _ = File::open(self.path.join("..")).and_then(|parent| parent.sync_all());
+        Ok(())
+    }
+
+    /// A queue that has not been made yet reads as empty.
+    pub fn open_queue(&self, access: Access) -> Result<(Store, Saved), Error> {
+        let file = match private().write(access == Access::Write).open(self.queue_path()) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound && access == Access::Read => return Self::no_queue(),
+            opened => opened?,
+        };
+        if file.metadata()?.len() == 0 {
+            return Err(Error::Damaged("the file is empty".into()));
+        }
+        let staged = Staged::new(file)?;
+        let store = Store::open(staged.clone())?;
+        let saved = store.load()?;
+        if access == Access::Write {
+            staged.let_through()?;
+        }
+        Ok((store, saved))
+    }
+
+    /// An empty queue in memory.
+    pub fn no_queue() -> Result<(Store, Saved), Error> {
+        Ok((Store::create(InMemoryBackend::new(), 0)?, Saved::default()))
+    }
+
+    /// The space that the queue's file takes on disk.
+    pub fn queue_size(&self) -> u64 {
+        fs::metadata(self.queue_path()).map_or(0, |file| file.blocks() * 512)
+    }
+
+    /// A file system that does not tell its size is taken to have room.
+    pub fn room(&self) -> Room {
+        let known = rustix::fs::fstatvfs(&self.handle).ok().filter(|disk| disk.f_blocks > 0);
+        match known.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize)) / LEAST_FREE {
+            0 => Room::Full,
+            1 => Room::NearlyFull,
+            _ => Room::Enough,
+        }
+    }
+
+    pub fn keep_reserve(&self) -> io::Result<()> {
+        let file = private().create(true).open(self.path.join(RESERVE))?;
+        if file.metadata()?.len() < RESERVE_SIZE {
+            rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, RESERVE_SIZE)?;
+        }
+        Ok(())
+    }
+
+    pub fn spend_reserve(&self) {
+        let _ = fs::remove_file(self.path.join(RESERVE));
+    }
+}
+
+fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).mode(0o600);
+    options
+}

@@ -1,0 +1,145 @@
+//! A message in the queue, and the lanes that messages stand in.
+//!
+//! The fields and variants of these types, in their order, are part of the queue's format.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::message::Message;
+
+/// Rises with everything that is put into any lane, so it orders the whole queue.
+pub type Position = u64;
+pub type LaneId = u64;
+/// Milliseconds on the queue's own clock, which never jumps.
+pub type Age = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Key {
+    pub lane: LaneId,
+    pub position: Position,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub message: Arc<Message>,
+    /// Its first position, which it keeps when it changes lanes.
+    pub born: Position,
+    /// Zero unless it is EOIO.
+    pub seq: u64,
+    /// When its lifetime began.
+    pub created: Age,
+    /// When it came into its lane.
+    pub entered: Age,
+    pub first_failed: Option<Age>,
+    /// Failed attempts.
+    pub attempts: u32,
+    pub redeliveries: u32,
+    /// An EOIO message that waits in its place for an operator's decision.
+    pub in_doubt: bool,
+    pub last_error: Option<Arc<str>>,
+}
+
+impl Record {
+    /// About what a row costs beyond the message's text, on disk and in memory.
+    const OVERHEAD: usize = 128;
+
+    pub fn new(message: Message, born: Position, now: Age) -> Self {
+        Self {
+            message: Arc::new(message),
+            born,
+            seq: 0,
+            created: now,
+            entered: now,
+            first_failed: None,
+            attempts: 0,
+            redeliveries: 0,
+            in_doubt: false,
+            last_error: None,
+        }
+    }
+
+    /// What it counts towards `max_queue_size`. Only a change of the message changes this.
+    pub fn size(&self) -> u64 {
+        let Message { notification, route, content, fields, variables, .. } = &*self.message;
+        let pairs: usize = fields.iter().chain(variables).map(|(name, value)| name.len() + value.len()).sum();
+        (Self::OVERHEAD + notification.len() + route.topic.len() + content.len() + pairs) as u64
+    }
+}
+
+/// Messages that leave in the order in which they came, so that only a lane's head is ever in memory.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum LaneKind {
+    Eoio {
+        group: Arc<str>,
+    },
+    Parallel {
+        destination: Arc<str>,
+        priority: u8,
+    },
+    /// Non-EOIO messages that wait for a retry, for `resume` or for a bundle to fill, out of the others' way.
+    Resting {
+        destination: Arc<str>,
+        notification: Arc<str>,
+    },
+    /// Out of the main queue. One notification's messages share their time limits, so they fall due in order.
+    Shelved {
+        shelf: Shelf,
+        notification: Arc<str>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Shelf {
+    Failed,
+    /// In the failed queue by an operator's act, and never resent automatically.
+    Skipped,
+    Expired,
+    InDoubt,
+    Journal,
+}
+
+/// The queues that operators see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum QueueName {
+    Main,
+    Failed,
+    Expired,
+    InDoubt,
+    Journal,
+}
+
+impl QueueName {
+    pub const ALL: [Self; 5] = [Self::Main, Self::Failed, Self::Expired, Self::InDoubt, Self::Journal];
+}
+
+impl std::fmt::Display for QueueName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl LaneKind {
+    pub fn resting(message: &Message) -> Self {
+        Self::Resting { destination: message.route.destination.clone(), notification: message.notification.clone() }
+    }
+
+    pub fn queue(&self) -> QueueName {
+        match self {
+            Self::Eoio { .. } | Self::Parallel { .. } | Self::Resting { .. } => QueueName::Main,
+            Self::Shelved { shelf: Shelf::Failed | Shelf::Skipped, .. } => QueueName::Failed,
+            Self::Shelved { shelf: Shelf::Expired, .. } => QueueName::Expired,
+            Self::Shelved { shelf: Shelf::InDoubt, .. } => QueueName::InDoubt,
+            Self::Shelved { shelf: Shelf::Journal, .. } => QueueName::Journal,
+        }
+    }
+
+    /// The destination of a lane of non-EOIO messages in the main queue.
+    pub fn destination(&self) -> Option<&Arc<str>> {
+        match self {
+            Self::Parallel { destination, .. } | Self::Resting { destination, .. } => Some(destination),
+            Self::Eoio { .. } | Self::Shelved { .. } => None,
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Finds the messages that an operator selects, in queue order, a bounded step at a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::store::{Rows, records};
+use super::{Error, Key, LaneId, Position, Record};
+
+/// One step looks at no more than this, so that delivery never waits long for it.
+const MOST_LOOKED_AT: usize = 10_000;
+const MOST_BYTES_FOUND: u64 = 1 << 20;
+
+/// A message must meet every condition that is given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Filter {
+    pub uuids: BTreeSet<Uuid>,
+    pub notification: Option<String>,
+    pub destination: Option<String>,
+    /// An MQTT topic filter.
+    pub topic: Option<String>,
+    pub eoio: Option<bool>,
+    /// Limits on the message's time, in milliseconds since 1970.
+    pub since: Option<i64>,
+    pub before: Option<i64>,
+}
+
+impl Filter {
+    pub fn matches(&self, record: &Record) -> bool {
+        let (message, route) = (&record.message, &record.message.route);
+        (self.uuids.is_empty() || self.uuids.contains(&message.uuid))
+            && self.notification.as_ref().is_none_or(|name| **name == *message.notification)
+            && self.destination.as_ref().is_none_or(|name| **name == *route.destination)
+            && self.topic.as_ref().is_none_or(|filter| crate::mqtt::topic_matches(&route.topic, filter))
+            && self.eoio.is_none_or(|eoio| eoio == route.eoio.is_some())
+            && self.since.is_none_or(|since| message.time.as_millisecond() >= since)
+            && self.before.is_none_or(|before| message.time.as_millisecond() < before)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Scan {
+    pub lanes: Vec<LaneId>,
+    pub filter: Filter,
+    pub positions: std::ops::Range<Position>,
+    pub most: usize,
+}
+
+#[derive(Debug, Default)]
+pub struct Found {
+    pub records: Vec<(Key, Record)>,
+    pub looked_at: usize,
+    /// Where the next step starts, unless this was the last.
+    pub next: Option<Position>,
+}
+
+impl Scan {
+    pub(super) fn run(&self, rows: &Rows) -> Result<Found, Error> {
+        // The next message of each lane, by position, with the rest of that lane.
+        let mut fronts = BTreeMap::new();
+        for &lane in &self.lanes {
+            let mut rest = records(rows, lane, self.positions.start)?;
+            fronts.extend(rest.next().transpose()?.map(|(position, record)| (position, (lane, record, rest))));
+        }
+        let (mut found, mut bytes) = (Found::default(), 0);
+        while let Some((position, (lane, record, mut rest))) = fronts.pop_first()
+            && position < self.positions.end
+        {
+            if found.looked_at == MOST_LOOKED_AT || found.records.len() >= self.most || bytes >= MOST_BYTES_FOUND {
+                found.next = Some(position);
+                break;
+            }
+            found.looked_at += 1;
+            if self.filter.matches(&record) {
+                bytes += record.size();
+                found.records.push((Key { lane, position }, record));
+            }
+            fronts.extend(rest.next().transpose()?.map(|(position, record)| (position, (lane, record, rest))));
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,111 @@
+//! What the queue keeps beside its messages.
+//!
+//! The fields of the serialised types, in their order, are part of the queue's format.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Age, Key, LaneId, LaneKind, Page, Position};
+use crate::message::Qos;
+use crate::mqtt::PacketId;
+
+/// All that an agent needs to start.
+#[derive(Debug, Default)]
+pub struct Saved {
+    /// Random, and made with the queue.
+    pub queue_id: u64,
+    pub ledger: Ledger,
+    pub lanes: Vec<(LaneId, LaneState)>,
+    /// The start of each lane of the main queue, through its last message that has a packet id.
+    pub heads: Vec<Page>,
+    pub sessions: BTreeMap<Arc<str>, SavedSession>,
+    /// By destination and topic, the `born` of the newest retained message that was sent.
+    pub retained: BTreeMap<(Arc<str>, Arc<str>), Position>,
+    pub triggers: Vec<(String, Vec<u8>)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    pub next_position: Position,
+    pub next_entry: u64,
+    /// The queue's clock at this commit, and the wall clock in milliseconds.
+    pub age: Age,
+    pub wall: i64,
+    pub streams: Vec<Stream>,
+    pub paused: bool,
+    /// By notification.
+    pub holds: BTreeMap<Arc<str>, Hold>,
+    pub fault: Option<Fault>,
+    /// By destination, the messages that its own `max_queue_size` has cost.
+    pub dropped: BTreeMap<Arc<str>, u64>,
+}
+
+/// One EOIO group's messages to one destination.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stream {
+    pub group: Arc<str>,
+    pub destination: Arc<str>,
+    pub id: u64,
+    pub last_seq: u64,
+    pub queued: u64,
+    /// With receipts, the highest `seq` that was ever given a packet id.
+    pub highest_sent: u64,
+    /// The `seq` of a receipt for a message that this queue never sent.
+    pub halted_by: Option<u64>,
+}
+
+/// Why a notification's messages are not being delivered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Hold {
+    Paused,
+    Suspended { destination: Arc<str>, reason: Arc<str> },
+}
+
+/// The message whose retries ran out and stopped the agent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fault {
+    pub key: Key,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LaneState {
+    pub kind: LaneKind,
+    pub count: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedSession {
+    /// The URL, protocol and client id that it belongs to.
+    pub identity: String,
+    pub established: bool,
+    pub exchanges: Vec<SavedExchange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedExchange {
+    pub id: PacketId,
+    pub qos: Qos,
+    pub accepted: bool,
+    pub lane: LaneId,
+    /// Empty for a packet id that is only being cleared.
+    pub members: Vec<Position>,
+    pub bundled: bool,
+    pub settled: Option<u64>,
+}
+
+/// A line of the history: an operator's act, or a gap in recording.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    #[serde(with = "crate::clock::as_numbers")]
+    pub time: Timestamp,
+    pub who: String,
+    pub what: String,
+    /// How many messages it touched, or how many firings were missed.
+    pub count: u64,
+    pub reason: Option<String>,
+}

@@ -1,0 +1,181 @@
+//! Commits changes to redb, and reads them back.
+
+use std::panic::AssertUnwindSafe;
+
+use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
+
+use super::format::{self, Header};
+use super::{
+    Change, Done, Entry, Error, Job, Key, LaneId, Page, PageRequest, Position, QueueName, Reading, Record, Saved,
+};
+
+const ROWS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("plantpost");
+pub(super) type Rows = ReadOnlyTable<&'static [u8], &'static [u8]>;
+
+const CACHE: usize = 2 << 20;
+/// After a crash redb walks the whole file, unless the last commit paid a second sync to avoid it.
+/// Up to this size the walk takes a fraction of a second.
+const QUICK_REPAIR_FROM: u64 = 128 << 20;
+
+pub struct Store {
+    database: Database,
+}
+
+impl Store {
+    /// Makes an empty queue on an empty back end.
+    pub fn create(backend: impl StorageBackend, queue_id: u64) -> Result<Self, Error> {
+        let store = Self::open(backend)?;
+        let mut row = Vec::new();
+        format::encode(&Header { version: format::VERSION, queue_id }, &mut row);
+        let transaction = store.database.begin_write()?;
+        transaction.open_table(ROWS)?.insert(&[format::HEADER][..], &row[..])?;
+        transaction.commit()?;
+        Ok(store)
+    }
+
+    pub fn open(backend: impl StorageBackend) -> Result<Self, Error> {
+        guarded(|| Ok(Self { database: Database::builder().set_cache_size(CACHE).create_with_backend(backend)? }))
+    }
+
+    pub fn load(&self) -> Result<Saved, Error> {
+        guarded(|| load(&self.rows()?))
+    }
+
+    pub fn run(&mut self, job: Job) -> Result<Done, Error> {
+        guarded(|| {
+            if !job.changes.is_empty() {
+                self.commit(&job.changes, job.stored >= QUICK_REPAIR_FROM)?;
+            }
+            if job.pages.is_empty() && job.reading.is_none() {
+                return Ok(Done::default());
+            }
+            let rows = self.rows()?;
+            let pages = job.pages.iter().map(|&request| page(&rows, request, 0)).collect::<Result<_, _>>()?;
+            let reading = match job.reading {
+                None => None,
+                Some(Reading::Sweep(request)) => Some(Reading::Sweep(page(&rows, request, 0)?)),
+                Some(Reading::Selection(scan)) => Some(Reading::Selection(scan.run(&rows)?)),
+                Some(Reading::History(())) => Some(Reading::History(history(&rows)?)),
+            };
+            Ok(Done { pages, reading })
+        })
+    }
+
+    /// Gives unused space back to the file system.
+    pub fn compact(&mut self) -> Result<(), Error> {
+        guarded(|| Ok(self.database.compact(redb::CompactionMode::Balanced).map(drop)?))
+    }
+
+    fn commit(&mut self, changes: &[Change], quick_repair: bool) -> Result<(), Error> {
+        let mut transaction = self.database.begin_write()?;
+        transaction.set_quick_repair(quick_repair);
+        let mut rows = transaction.open_table(ROWS)?;
+        let (mut key, mut row) = (Vec::new(), Vec::new());
+        for change in changes {
+            if format::encode_change(change, &mut key, &mut row) {
+                rows.insert(&key[..], &row[..])?;
+            } else {
+                rows.remove(&key[..])?;
+            }
+        }
+        drop(rows);
+        Ok(transaction.commit()?)
+    }
+
+    fn rows(&self) -> Result<Rows, Error> {
+        Ok(self.database.begin_read()?.open_table(ROWS)?)
+    }
+}
+
+/// redb trusts a file that was closed cleanly, and may panic if something else has damaged it.
+fn guarded<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    std::panic::catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(Error::Damaged("a page is not valid".into())))
+}
+
+fn load(rows: &Rows) -> Result<Saved, Error> {
+    let header = rows.get(&[format::HEADER][..])?.ok_or_else(|| Error::Damaged("it has no header".into()))?;
+    let Header { version, queue_id } = format::decode(header.value())?;
+    if version > format::VERSION {
+        return Err(Error::Newer(version));
+    }
+    let mut saved = Saved { queue_id, ..Saved::default() };
+    for row in rows.range(&[format::LEDGER][..]..&[format::RECORD][..])? {
+        let (key, row) = row?;
+        load_row(&mut saved, key.value(), row.value())?;
+    }
+    for &(lane, _) in saved.lanes.iter().filter(|(_, state)| state.kind.queue() == QueueName::Main) {
+        let exchanges = saved.sessions.values().flat_map(|session| &session.exchanges);
+        let claimed = exchanges.filter(|exchange| exchange.lane == lane).flat_map(|exchange| &exchange.members);
+        let faulty = saved.ledger.fault.iter().filter(|fault| fault.key.lane == lane).map(|fault| &fault.key.position);
+        let through = claimed.chain(faulty).copied().max().unwrap_or(0);
+        saved.heads.push(page(rows, PageRequest { from: Key { lane, position: 0 }, bytes: 1 }, through)?);
+    }
+    Ok(saved)
+}
+
+fn load_row(saved: &mut Saved, key: &[u8], row: &[u8]) -> Result<(), Error> {
+    match key.first().copied() {
+        Some(format::LEDGER) => saved.ledger = format::decode(row)?,
+        Some(format::SESSION) => drop(saved.sessions.insert(format::text(key)?.into(), format::decode(row)?)),
+        Some(format::LANE) => saved.lanes.push((format::number(key)?, format::decode(row)?)),
+        Some(format::TRIGGER) => saved.triggers.push((format::text(key)?.into(), format::decode(row)?)),
+        Some(format::RETAINED) if let Some((destination, topic)) = format::text(key)?.rsplit_once('\0') => {
+            saved.retained.insert((destination.into(), topic.into()), format::decode(row)?);
+        }
+        _ => return Err(Error::Damaged("a key is of no known kind".into())),
+    }
+    Ok(())
+}
+
+/// A lane's messages, from a position on.
+pub(super) fn records(
+    rows: &Rows,
+    lane: LaneId,
+    from: Position,
+) -> Result<impl Iterator<Item = Result<(Position, Record), Error>>, Error> {
+    let [first, last] = [from, Position::MAX].map(|position| format::record_key(Key { lane, position }));
+    Ok(rows.range(&first[..]..=&last[..])?.map(|row| {
+        let (key, row) = row?;
+        Ok((format::number(key.value())?, format::decode(row.value())?))
+    }))
+}
+
+/// Reads past the size asked for until it has reached the position `through`.
+fn page(rows: &Rows, request: PageRequest, through: Position) -> Result<Page, Error> {
+    let mut page = Page { lane: request.from.lane, records: Vec::new() };
+    let mut bytes = 0;
+    for found in records(rows, request.from.lane, request.from.position)? {
+        let (position, record) = found?;
+        bytes += record.size();
+        page.records.push((position, record));
+        if bytes >= request.bytes && position >= through {
+            break;
+        }
+    }
+    Ok(page)
+}
+
+fn history(rows: &Rows) -> Result<Vec<Entry>, Error> {
+    rows.range(&[format::HISTORY][..]..)?.map(|row| format::decode(row?.1.value())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use redb::backends::InMemoryBackend;
+
+    use super::*;
+
+    #[test]
+    fn a_newer_format_is_refused_by_name() {
+        let store = Store::create(InMemoryBackend::new(), 1).unwrap();
+        assert_eq!(store.load().unwrap().queue_id, 1);
+        let mut row = Vec::new();
+        format::encode(&Header { version: format::VERSION + 1, queue_id: 1 }, &mut row);
+        let transaction = store.database.begin_write().unwrap();
+        transaction.open_table(ROWS).unwrap().insert(&[format::HEADER][..], &row[..]).unwrap();
+        transaction.commit().unwrap();
+        let refusal = store.load().unwrap_err();
+        assert!(!refusal.may_pass() && refusal.to_string().contains("has format 2"), "{refusal}");
+    }
+}
