@@ -1,11 +1,13 @@
 //! The delivery keys of the agent file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::mqtt;
+use crate::queue::Saved;
+use crate::secret::Secret;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -31,6 +33,22 @@ impl Settings {
             destinations: Vec::new(),
             policies: BTreeMap::new(),
         }
+    }
+
+    /// Enough to look at and act on a stopped agent's queue, when its file cannot be loaded.
+    pub fn standing_in(agent: Arc<str>, saved: &Saved) -> Self {
+        let streams = saved.ledger.streams.iter().map(|stream| &stream.destination);
+        let lanes = saved.lanes.iter().filter_map(|(_, lane)| lane.kind.destination());
+        let names: BTreeSet<_> = saved.sessions.keys().chain(streams).chain(lanes).collect();
+        let nowhere =
+            mqtt::Endpoint { scheme: mqtt::Scheme::Mqtt, host: "unknown".into(), port: 0, resource: Secret::new("") };
+        let destination = |name: &Arc<str>| Destination::new(name.clone(), mqtt::Settings::new(nowhere.clone()));
+        Self { destinations: names.into_iter().map(destination).collect(), ..Self::new(agent) }
+    }
+
+    pub fn policy(&self, notification: &str) -> &Policy {
+        static DEFAULT: Policy = Policy::DEFAULT;
+        self.policies.get(notification).unwrap_or(&DEFAULT)
     }
 }
 

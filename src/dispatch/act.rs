@@ -1,0 +1,288 @@
+//! What operators do to queued messages, a bounded step at a time.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tracing::info;
+use uuid::Uuid;
+
+use super::Dispatch;
+use super::envelope::{self, Delivery};
+use super::lane::State;
+use crate::clock;
+use crate::message::{Message, Route};
+use crate::mqtt::PacketId;
+use crate::queue::{Entry, Filter, Found, Key, Position, QueueName, Record, Scan, Shelf};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verb {
+    Retry,
+    Resubmit,
+    Skip,
+    Delete,
+    Reroute,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Selection {
+    pub queue: QueueName,
+    pub filter: Filter,
+    pub cursor: Cursor,
+    /// The most messages that one step may find.
+    pub most: usize,
+}
+
+/// How far a selection has got. Start from the default.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Cursor {
+    pub from: Position,
+    /// The tail when the first step was taken. What comes later is left alone.
+    pub until: Option<Position>,
+    /// The act's line in the history, and the count in it.
+    pub entry: Option<u64>,
+    pub changed: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Author {
+    pub who: String,
+    pub what: String,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Act {
+    pub verb: Verb,
+    /// Abandon the session of a message that the broker may hold.
+    pub force: bool,
+    pub author: Author,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Step {
+    pub found: Vec<Listed>,
+    pub looked_at: usize,
+    pub matched: usize,
+    /// Messages that were left alone, because the broker may hold them.
+    pub busy: Vec<Uuid>,
+    /// Messages that the act cannot be applied to, and why.
+    pub refused: Vec<(Uuid, String)>,
+    pub cursor: Cursor,
+    pub done: bool,
+}
+
+/// A message as `queue list` and `queue show` give it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Listed {
+    pub uuid: Uuid,
+    pub queue: QueueName,
+    pub position: Position,
+    pub time: String,
+    pub notification: Arc<str>,
+    pub destination: Arc<str>,
+    pub topic: Arc<str>,
+    pub qos: u8,
+    pub retain: bool,
+    pub priority: u8,
+    pub eoio: bool,
+    pub stream: Option<String>,
+    pub seq: Option<u64>,
+    pub attempts: u32,
+    pub redelivery_count: u32,
+    pub last_error: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payload: Option<String>,
+}
+
+/// Gives a queued message the route that the agent file now has.
+pub type Router<'a> = &'a dyn Fn(&Message) -> Result<Route, String>;
+
+impl Dispatch {
+    pub fn scan(&self, selection: &mut Selection) -> Scan {
+        let lanes = self.backlog.lanes().iter().filter(|(_, lane)| lane.kind().queue() == selection.queue);
+        let until = *selection.cursor.until.get_or_insert(self.backlog.ledger().next_position);
+        Scan {
+            lanes: lanes.map(|(&id, _)| id).collect(),
+            filter: selection.filter.clone(),
+            positions: selection.cursor.from..until,
+            most: selection.most,
+        }
+    }
+
+    /// Lists what a scan found, or acts on it.
+    pub fn step(&mut self, selection: &Selection, found: Found, act: Option<(&Act, Router<'_>)>) -> Step {
+        let cursor = Cursor { from: found.next.unwrap_or(selection.cursor.from), ..selection.cursor };
+        let mut step = Step { looked_at: found.looked_at, cursor, done: found.next.is_none(), ..Step::default() };
+        let current = found.records.into_iter().filter_map(|(key, read)| Some((key, self.backlog.current(key, read)?)));
+        let records: Vec<(Key, Record)> = current.collect();
+        step.matched = records.len();
+        match act {
+            None => step.found = records.iter().map(|(key, it)| self.list(selection.queue, *key, it)).collect(),
+            Some((act, router)) => self.apply_all(act, router, selection.queue, records, &mut step),
+        }
+        step
+    }
+
+    fn list(&self, queue: QueueName, key: Key, record: &Record) -> Listed {
+        let Message { uuid, notification, time, priority, route, .. } = &*record.message;
+        let stream = self.backlog.stream(route).map(|stream| stream.id);
+        Listed {
+            uuid: *uuid,
+            queue,
+            position: key.position,
+            time: clock::label(*time),
+            notification: notification.clone(),
+            destination: route.destination.clone(),
+            topic: route.topic.clone(),
+            qos: route.qos as u8,
+            retain: route.retain,
+            priority: *priority,
+            eoio: route.eoio.is_some(),
+            stream: stream.map(envelope::stream_name),
+            seq: stream.map(|_| record.seq),
+            attempts: record.attempts,
+            redelivery_count: record.redeliveries,
+            last_error: record.last_error.clone(),
+            payload: Some(envelope::payload(record, Delivery { agent: &self.settings.agent, stream, receipts: None })),
+        }
+    }
+
+    fn apply_all(
+        &mut self,
+        act: &Act,
+        router: Router<'_>,
+        queue: QueueName,
+        mut records: Vec<(Key, Record)>,
+        step: &mut Step,
+    ) {
+        records.retain(|(_, it)| act.verb != Verb::Reroute || router(&it.message).as_ref() != Ok(&it.message.route));
+        let keys: BTreeSet<Key> = records.iter().map(|(key, _)| *key).collect();
+        if act.verb != Verb::Retry && keys.iter().any(|&key| self.exchange_of(key).is_some()) {
+            self.withdraw_unsent();
+        }
+        let before = step.cursor.changed;
+        for (key, record) in records {
+            let uuid = record.message.uuid;
+            if act.verb != Verb::Retry && !self.set_free(key, act.force, &keys) {
+                step.busy.push(uuid);
+                if act.verb == Verb::Reroute {
+                    // Those behind it must not reach their new stream first.
+                    step.done = true;
+                    break;
+                }
+            } else if let Some(record) = self.backlog.current(key, record) {
+                match self.apply(act.verb, router, queue, key, record) {
+                    Ok(changed) => step.cursor.changed += u64::from(changed),
+                    Err(reason) => step.refused.push((uuid, reason)),
+                }
+            }
+        }
+        if step.cursor.changed > before {
+            step.cursor.entry = Some(self.record_act(step.cursor.entry, act.author.clone(), step.cursor.changed));
+        }
+    }
+
+    fn exchange_of(&self, key: Key) -> Option<(usize, PacketId)> {
+        let entry = self.backlog.entry(key)?;
+        let State::Claimed(id) = entry.state() else { return None };
+        Some((self.outlet_of(&entry.record.message)?, id))
+    }
+
+    /// Ends a message's exchange, if that is safe or forced. Returns whether it now has none.
+    fn set_free(&mut self, key: Key, force: bool, selected: &BTreeSet<Key>) -> bool {
+        let Some((outlet, id)) = self.exchange_of(key) else { return true };
+        if self.outlets[outlet].exchange(id).is_some_and(|(_, cargo)| cargo.refused)
+            && self.withdraw(outlet, id).is_some()
+        {
+            return true;
+        }
+        if force {
+            self.abandon(outlet, selected);
+        }
+        force
+    }
+
+    /// Returns whether anything changed.
+    fn apply(
+        &mut self,
+        verb: Verb,
+        router: Router<'_>,
+        queue: QueueName,
+        key: Key,
+        old: Record,
+    ) -> Result<bool, String> {
+        match (verb, queue == QueueName::Main) {
+            (Verb::Retry, true) => return Ok(self.retry(key, old)),
+            (Verb::Skip, true) => {
+                self.backlog.remove(key, &old);
+                self.backlog.shelve(Shelf::Skipped, Record { in_doubt: false, ..old });
+            }
+            (Verb::Resubmit, false) => {
+                let redeliveries = old.redeliveries + u32::from(queue == QueueName::Journal);
+                let created = self.backlog.age();
+                let fresh =
+                    Record { created, redeliveries, attempts: 0, first_failed: None, last_error: None, ..old.clone() };
+                self.requeue(key, &old, fresh)?;
+            }
+            (Verb::Delete, _) => self.backlog.remove(key, &old),
+            (Verb::Reroute, main) => self.reroute(key, &old, router(&old.message)?, main)?,
+            (Verb::Retry | Verb::Skip, false) => return Err("it is not in the main queue".into()),
+            (Verb::Resubmit, true) => return Err("it is in the main queue already".into()),
+        }
+        Ok(true)
+    }
+
+    fn retry(&mut self, key: Key, record: Record) -> bool {
+        let waited = record.attempts > 0 || record.in_doubt;
+        if let Some(outlet) = self.outlet_of(&record.message).map(|outlet| &mut self.outlets[outlet]) {
+            outlet.woken = self.backlog.ledger().next_position;
+            outlet.poisons.clear();
+            outlet.session.connection_mut().forgive(self.backlog.now().mono);
+        }
+        if record.in_doubt {
+            self.backlog.replace(key, record.size(), Record { in_doubt: false, last_error: None, ..record });
+        }
+        if let Some(entry) = self.backlog.entry_mut(key) {
+            entry.retry_at = 0;
+        }
+        waited
+    }
+
+    fn reroute(&mut self, key: Key, old: &Record, route: Route, in_main_queue: bool) -> Result<(), String> {
+        let was = &old.message.route;
+        let stays = !in_main_queue || (was.destination == route.destination && was.eoio == route.eoio);
+        let message = Arc::new(Message { route, ..(*old.message).clone() });
+        let new = Record { message, attempts: 0, in_doubt: false, last_error: None, ..old.clone() };
+        if !stays {
+            return self.requeue(key, old, new);
+        }
+        self.backlog.replace(key, old.size(), new);
+        if let Some(entry) = self.backlog.entry_mut(key) {
+            (entry.retry_at, entry.poison) = (0, false);
+        }
+        Ok(())
+    }
+
+    /// Moves a message to the tail of the main queue.
+    pub(super) fn requeue(&mut self, key: Key, old: &Record, new: Record) -> Result<(), String> {
+        let Some(outlet) = self.outlet_of(&new.message) else {
+            return Err(format!(
+                "the agent file has no destination {}; reroute it first",
+                new.message.route.destination
+            ));
+        };
+        self.outlets[outlet].session.enable(!self.stopping);
+        self.backlog.remove(key, old);
+        self.backlog.enqueue(new);
+        Ok(())
+    }
+
+    /// Writes a line of the history, in the same commit as what it tells of.
+    pub fn record_act(&mut self, number: Option<u64>, Author { who, what, reason }: Author, count: u64) -> u64 {
+        if number.is_none() {
+            info!(who, reason, "recorded: {what}");
+        }
+        self.backlog.note(number, Entry { time: self.backlog.now().wall, who, what, count, reason })
+    }
+}

@@ -1,0 +1,197 @@
+//! Chooses the messages that get packet ids, a little ahead of their sending, so that one commit serves many.
+
+use std::cmp::Reverse;
+
+use super::lane::{Entry, Lane, State};
+use super::outlet::Cargo;
+use super::queue_clock::after;
+use super::{Dispatch, NEVER, sweep};
+use crate::queue::{Age, Key, LaneId, LaneKind, Position, Record};
+
+/// Enough to keep an EOIO lane busy for as long as a commit takes.
+const EOIO_AHEAD: usize = 64;
+/// How many messages go out while receipts are overdue.
+const PROBE: usize = 32;
+/// How far a non-EOIO bundle looks for messages to its topic.
+const BUNDLE_SEARCH: usize = 4096;
+/// More than the envelope adds to a message, beyond the names in it.
+const ENVELOPE: usize = 128;
+
+/// Lower goes first.
+pub type Rank = (Reverse<u8>, Position);
+
+pub fn rank(record: &Record) -> Rank {
+    (Reverse(record.message.priority), record.born)
+}
+
+impl Dispatch {
+    /// Call it before a commit may begin. Unless `fresh_too`, only committed messages are claimed.
+    pub fn claim(&mut self, fresh_too: bool) {
+        if self.stopping || self.backlog.ledger().paused {
+            return;
+        }
+        let before = if fresh_too { Position::MAX } else { self.durable };
+        for lane in self.backlog.main_ids(Lane::is_eoio) {
+            while self.claim_in_order(lane, before).is_some() {}
+        }
+        for outlet in 0..self.outlets.len() {
+            self.claim_parallel(outlet, before);
+        }
+    }
+
+    fn claim_in_order(&mut self, id: LaneId, before: Position) -> Option<()> {
+        let lane = self.backlog.lanes().get(&id)?;
+        let (position, entry) = lane.ready().next().filter(|&(position, _)| position < before)?;
+        let index = self.outlet_of(&entry.record.message)?;
+        let outlet = &self.outlets[index];
+        let ahead = if outlet.destination.receipts.is_some() { outlet.session.window() } else { 0 }.max(EOIO_AHEAD);
+        // Claims that stand behind this message can go only after it.
+        let is_overdue = lane.unsent.last().is_some_and(|&last| last > position);
+        let has_enough = lane.unsent.len() >= ahead || (lane.probing && lane.under_way() >= PROBE);
+        if !outlet.session.can_claim() || (has_enough && !is_overdue) || self.stands_still(&entry.record) {
+            return None;
+        }
+        if entry.retry_at > self.backlog.age() {
+            self.wake_at(entry.retry_at);
+            return None;
+        }
+        // Behind a message that waits, a claim would only lie about.
+        let first_unsent = lane.unsent.first().filter(|&&first| first < position);
+        if first_unsent.is_some_and(|first| !self.can_go_soon(&lane.head()[first])) {
+            return None;
+        }
+        self.claim_from(index, Key { lane: id, position })
+    }
+
+    fn can_go_soon(&self, entry: &Entry) -> bool {
+        let online = self.outlet_of(&entry.record.message).is_some_and(|outlet| self.outlets[outlet].is_online());
+        online && entry.retry_at <= self.backlog.age()
+    }
+
+    fn claim_parallel(&mut self, index: usize, before: Position) {
+        let outlet = &self.outlets[index];
+        let mut lanes = self.backlog.main_ids(|lane| outlet.is_online() && lane.serves(&outlet.destination.name));
+        let claimed = lanes.iter().map(|id| &self.backlog.lanes()[id]).flat_map(|lane| {
+            lane.unsent.iter().filter(|position| lane.head()[position].retry_at <= self.backlog.age())
+        });
+        let ahead = 2 * outlet.session.window().min(self.settings.max_dispatch_threads).max(2);
+        let mut wanted = ahead.saturating_sub(claimed.count());
+        while wanted > 0 && self.outlets[index].session.can_claim() {
+            let mut best = None;
+            lanes.retain(|&lane| {
+                let found = self.first_of(index, lane, before);
+                best = best.into_iter().chain(found).min();
+                found.is_some()
+            });
+            // A better message that is still on disk is worth the wait for its page.
+            let Some((_, Some(key))) = best else { return };
+            match self.claim_from(index, key) {
+                Some(()) => wanted -= 1,
+                None => lanes.retain(|&lane| lane != key.lane),
+            }
+        }
+    }
+
+    /// The rank of a non-EOIO lane's next message, with its key if it is in memory. Messages that
+    /// have expired or are held are moved out of the way.
+    fn first_of(&mut self, outlet: usize, id: LaneId, before: Position) -> Option<(Rank, Option<Key>)> {
+        loop {
+            let lane = self.backlog.lanes().get(&id)?;
+            let Some((position, Entry { record, .. })) = lane.ready().next() else {
+                let &LaneKind::Parallel { priority, .. } = lane.kind() else { return None };
+                return lane.wanted_page().map(|_| ((Reverse(priority), Position::MAX), None));
+            };
+            let key = Key { lane: id, position };
+            let held = self.stands_still(record) || record.message.route.qos > self.outlets[outlet].highest_qos();
+            let rests_until = self.rests_until(outlet, lane, position, record);
+            if sweep::due(&self.settings, lane.kind(), record) <= self.backlog.age() {
+                let record = record.clone();
+                self.expire(key, record, sweep::TOO_OLD);
+            } else if held && matches!(lane.kind(), LaneKind::Parallel { .. }) {
+                let record = self.backlog.take(key)?;
+                self.backlog.rest(record);
+            } else if rests_until > self.backlog.age() {
+                self.wake_at(rests_until);
+                return None;
+            } else {
+                return (!held && position < before).then(|| (rank(record), Some(key)));
+            }
+        }
+    }
+
+    fn rests_until(&self, outlet: usize, lane: &Lane, position: Position, record: &Record) -> Age {
+        let failed = matches!(lane.kind(), LaneKind::Resting { .. }) && record.attempts > 0;
+        if failed && position >= self.outlets[outlet].woken {
+            after(record.entered, self.settings.policy(&record.message.notification).retry_interval)
+        } else {
+            0
+        }
+    }
+
+    /// Claims a message, with those that join its bundle. `None` if the bundle is still filling.
+    fn claim_from(&mut self, outlet: usize, first: Key) -> Option<()> {
+        let lane = self.backlog.lanes().get(&first.lane)?;
+        let entry = lane.head().get(&first.position)?;
+        let bundled = self.bundles(&entry.record);
+        let (members, due) = if bundled { self.gather(outlet, lane, entry) } else { (vec![first.position], 0) };
+        if due > self.backlog.age() {
+            self.wake_at(due);
+            return None;
+        }
+        let (eoio, qos, strikes) = (lane.is_eoio(), entry.record.message.route.qos, entry.poison);
+        let mut cargo = Cargo { lane: first.lane, members, eoio, bundled, ..Cargo::default() };
+        if strikes {
+            cargo.suspect_at_once();
+        }
+        if eoio && self.outlets[outlet].destination.receipts.is_some() {
+            cargo.settled = self.stamp(&cargo);
+        }
+        let id = self.outlets[outlet].session.claim(qos, cargo.clone());
+        self.set_states(&cargo, State::Claimed(id));
+        self.set_unsent(first, true);
+        Some(())
+    }
+
+    fn bundles(&self, record: &Record) -> bool {
+        record.message.form == crate::message::Form::Envelope
+            && self.settings.policy(&record.message.notification).bundle.is_some()
+    }
+
+    /// The members of the bundle that a lane's first ready message starts, and when it may go.
+    fn gather(&self, index: usize, lane: &Lane, first: &Entry) -> (Vec<Position>, Age) {
+        let (outlet, message) = (&self.outlets[index], &first.record.message);
+        let Some(bundle) = self.settings.policy(&message.notification).bundle else { return (Vec::new(), NEVER) };
+        let receipts = outlet.destination.receipts.as_ref().map_or(0, |receipts| 2 * receipts.topic.len() + 48);
+        let envelope = ENVELOPE + self.settings.agent.len() + receipts;
+        let packet = outlet.session.connection().limits().map_or(0, |limits| limits.packet_size);
+        let mut room = packet.min(outlet.bundle_limit).saturating_sub(ENVELOPE + receipts);
+        let mut members: Vec<Position> = Vec::new();
+        for (position, Entry { record, .. }) in lane.ready().take(BUNDLE_SEARCH.max(bundle.max_messages)) {
+            let neighbour = lane.head().range(..position).next_back().map(|(position, _)| position);
+            let joins = record.message.route == message.route
+                && (!lane.is_eoio() || neighbour == members.last())
+                && self.bundles(record)
+                && !self.stands_still(record)
+                && self.rests_until(index, lane, position, record) <= self.backlog.age()
+                && sweep::due(&self.settings, lane.kind(), record) > self.backlog.age();
+            let size = record.size() as usize + envelope;
+            match (members.is_empty(), joins) {
+                (false, true) if size > room => return (members, 0),
+                (false, false) if lane.is_eoio() => return (members, 0),
+                (false, false) => continue,
+                _ => members.push(position),
+            }
+            room = room.saturating_sub(size);
+            if members.len() == bundle.max_messages {
+                return (members, 0);
+            }
+        }
+        match (lane.wanted_page(), lane.has_unloaded()) {
+            (Some(_), _) => (members, NEVER),
+            // The head is full, and what is under way will make room for more.
+            (None, true) if lane.unsent.len() > 1 => (members, NEVER),
+            (None, true) => (members, 0),
+            (None, false) => (members, after(first.record.entered, bundle.max_wait)),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Finds the message that makes a broker drop the connection.
+//!
+//! A message that was unanswered at two drops is a suspect. A suspect is sent alone, on a connection
+//! that has answered a ping. Three drops in that state convict it, or one for which the broker blames a message.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Dispatch;
+use super::outlet::{Cargo, Outlet};
+use super::queue_clock::after;
+use crate::mqtt::{Loss, PacketId, Publish, Refusal, Stage};
+use crate::queue::Age;
+
+const SUSPECT_AT: u32 = 2;
+const CONVICT_AT: u32 = 3;
+/// How long a convicted EOIO message waits at least, and how long messages like it are refused untried.
+const QUARANTINE: Duration = Duration::from_secs(60);
+const MOST_REMEMBERED: usize = 256;
+
+/// A notification that makes one such message usually makes many.
+pub struct Poison {
+    topic: Arc<str>,
+    size: usize,
+    refusal: Refusal,
+    until: Age,
+}
+
+impl Cargo {
+    pub fn suspect_at_once(&mut self) {
+        (self.strikes, self.strikes_alone) = (SUSPECT_AT, CONVICT_AT - 1);
+    }
+}
+
+impl Outlet {
+    fn is_suspect(&self, id: PacketId) -> bool {
+        self.exchange(id).is_some_and(|(_, cargo)| cargo.strikes >= SUSPECT_AT)
+    }
+
+    pub fn may_try(&self, id: PacketId) -> bool {
+        let trial = self.on_trial.and_then(|id| self.exchange(id));
+        let alone = self.session.unanswered() == 0 && self.session.connection().is_proven();
+        trial.is_none_or(|(exchange, _)| exchange.stage() != Stage::Sent) && (alone || !self.is_suspect(id))
+    }
+
+    pub fn begin_trial(&mut self, id: PacketId) {
+        self.on_trial = self.is_suspect(id).then_some(id);
+    }
+
+    pub fn known_poison(&self, publish: &Publish, now: Age) -> Option<Refusal> {
+        let alike = |it: &&Poison| it.until > now && *it.topic == publish.topic && publish.payload.len() >= it.size;
+        self.poisons.iter().find(alike).map(|poison| poison.refusal.clone())
+    }
+}
+
+impl Dispatch {
+    pub(super) fn look_for_poison(&mut self, index: usize, loss: &Loss, unanswered: &[PacketId]) {
+        let outlet = &mut self.outlets[index];
+        let on_trial = outlet.on_trial.take();
+        let weight = match loss {
+            Loss::Blameless => return,
+            Loss::Unexplained => 1,
+            Loss::Provoked(_) => CONVICT_AT,
+        };
+        let mut convicted = None;
+        for &id in unanswered {
+            let Some(cargo) = outlet.session.cargo_mut(id) else { continue };
+            cargo.strikes = cargo.strikes.saturating_add(weight);
+            cargo.strikes_alone += if on_trial == Some(id) { weight } else { 0 };
+            if cargo.strikes_alone >= CONVICT_AT {
+                cargo.suspect_at_once();
+                convicted = Some((id, cargo.clone()));
+            }
+        }
+        if let Some((id, cargo)) = convicted {
+            self.convict(index, id, &cargo, loss);
+        }
+    }
+
+    fn convict(&mut self, index: usize, id: PacketId, cargo: &Cargo, loss: &Loss) {
+        let Some(entry) = self.backlog.entry(cargo.first()) else { return };
+        let message = entry.record.message.clone();
+        let stated = if let Loss::Provoked(refusal) = loss { Some(refusal) } else { None };
+        let refusal = Refusal::dropping(stated, cargo.size);
+        let outlet = &mut self.outlets[index];
+        outlet.session.connection_mut().forgive(self.backlog.now().mono);
+        if cargo.members.len() == 1 || !refusal.is_about_size() {
+            let size = if refusal.is_about_size() { cargo.size } else { 0 };
+            let until = after(self.backlog.age(), QUARANTINE);
+            outlet.poisons.push_front(Poison {
+                topic: message.route.topic.clone(),
+                size,
+                refusal: refusal.clone(),
+                until,
+            });
+            outlet.poisons.truncate(MOST_REMEMBERED);
+        }
+        self.handle_refusal(index, id, &refusal);
+        if let Some(entry) = self.backlog.entry_mut(cargo.first()).filter(|entry| entry.retry_at > 0) {
+            entry.poison = true;
+            self.wait(cargo.first(), self.settings.policy(&message.notification).retry_interval.max(QUARANTINE));
+        }
+    }
+}

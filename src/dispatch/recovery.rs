@@ -1,0 +1,197 @@
+//! Sessions across starts and connections: putting exchanges back, withdrawing them, and losing them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use tracing::{info, warn};
+
+use super::lane::State;
+use super::outlet::{Cargo, Outlet};
+use super::{Dispatch, InDoubt};
+use crate::mqtt::{Exchange, Loss, PacketId};
+use crate::queue::{Change, Key, SavedExchange, SavedSession, Shelf};
+
+const IN_DOUBT: &str = "in doubt: the broker lost its session, and may or may not have passed this message on";
+
+impl Dispatch {
+    pub(super) fn restore(&mut self, queue_id: u64, mut sessions: BTreeMap<Arc<str>, SavedSession>) {
+        for (index, destination) in self.settings.clone().destinations.iter().enumerate() {
+            let saved = sessions.remove(&destination.name);
+            self.outlets.push(Outlet::new(destination.clone(), queue_id, saved.as_ref(), self.backlog.now().mono));
+            let Some(mut saved) = saved else { continue };
+            saved.exchanges.sort_by_key(|exchange| exchange.members.first().copied());
+            saved.exchanges.into_iter().for_each(|exchange| self.restore_exchange(index, exchange));
+        }
+        for (name, removed) in sessions {
+            let cargoes = removed.exchanges.into_iter().filter_map(|exchange| self.cargo_of(exchange));
+            for key in cargoes.flat_map(|cargo| cargo.keys().collect::<Vec<_>>()).collect::<Vec<_>>() {
+                self.backlog.update(key, |record| record.redeliveries += 1);
+            }
+            self.backlog.push_change(Change::Session(name, None));
+        }
+    }
+
+    fn cargo_of(&self, saved: SavedExchange) -> Option<Cargo> {
+        let SavedExchange { lane, members, bundled, settled, .. } = saved;
+        let eoio = self.backlog.lanes().get(&lane)?.is_eoio();
+        (!members.is_empty()).then(|| Cargo { lane, members, eoio, bundled, settled, ..Cargo::default() })
+    }
+
+    fn restore_exchange(&mut self, outlet: usize, saved: SavedExchange) {
+        let (id, qos, accepted) = (saved.id, saved.qos, saved.accepted);
+        let cargo = self.cargo_of(saved);
+        if let Some(cargo) = &cargo {
+            self.set_states(cargo, State::Claimed(id));
+            self.outlets[outlet].running += usize::from(accepted && !cargo.eoio);
+            self.set_unsent(cargo.first(), !accepted);
+        }
+        self.outlets[outlet].session.restore(id, qos, accepted, cargo);
+    }
+
+    pub(super) fn set_states(&mut self, cargo: &Cargo, state: State) {
+        if let Some(lane) = self.backlog.lane_mut(cargo.lane) {
+            cargo.members.iter().for_each(|&position| lane.set_state(position, state));
+        }
+    }
+
+    pub(super) fn set_unsent(&mut self, first: Key, unsent: bool) {
+        if let Some(lane) = self.backlog.lane_mut(first.lane) {
+            _ = if unsent { lane.unsent.insert(first.position) } else { lane.unsent.remove(&first.position) };
+        }
+    }
+
+    /// A destination that no notification uses is connected only while it has messages.
+    pub(super) fn enable_outlets(&mut self) {
+        let queued = self.queued_by_destination();
+        for index in 0..self.outlets.len() {
+            let outlet = &mut self.outlets[index];
+            outlet.session.enable(outlet.destination.in_use || queued.contains_key(&outlet.destination.name));
+            if outlet.adopt_identity() {
+                self.abandon(index, &BTreeSet::new());
+            }
+        }
+    }
+
+    pub(super) fn handle_up(&mut self, index: usize, session_present: bool) {
+        let outlet = &mut self.outlets[index];
+        info!(destination = &*outlet.destination.name, "connected to {}", outlet.destination.mqtt.endpoint);
+        outlet.announced = "";
+        self.next_announcement = 0;
+        if !session_present {
+            let exchanges = outlet.session.forget();
+            self.lose(index, exchanges, &BTreeSet::new());
+        }
+        self.end_waits(index);
+        self.resend_unconfirmed(index);
+    }
+
+    /// Lets a destination's messages go without waiting out their `retry_interval`.
+    pub(super) fn end_waits(&mut self, outlet: usize) {
+        let outlet = &mut self.outlets[outlet];
+        outlet.woken = self.backlog.ledger().next_position;
+        let ours = self
+            .backlog
+            .entries_mut()
+            .filter(|entry| entry.record.message.route.destination == outlet.destination.name);
+        ours.filter(|entry| !entry.poison).for_each(|entry| entry.retry_at = 0);
+    }
+
+    pub(super) fn handle_down(&mut self, outlet: usize, loss: &Loss, unanswered: &[PacketId]) {
+        unanswered.iter().for_each(|&id| self.take_off_the_wire(outlet, id));
+        self.withdraw_unsent();
+        self.look_for_poison(outlet, loss, unanswered);
+    }
+
+    /// Follows an exchange that was sent back to being only claimed.
+    pub(super) fn take_off_the_wire(&mut self, outlet: usize, id: PacketId) {
+        if let Some((first, eoio)) = self.outlets[outlet].exchange(id).map(|(_, cargo)| (cargo.first(), cargo.eoio)) {
+            self.outlets[outlet].running -= usize::from(!eoio);
+            self.set_unsent(first, true);
+        }
+    }
+
+    /// Takes back each claim that is known not to have left. After a crash every claim counts as
+    /// possibly sent, so none should lie about while its message cannot go.
+    pub(super) fn withdraw_unsent(&mut self) {
+        for outlet in 0..self.outlets.len() {
+            let exchanges = self.outlets[outlet].session.exchanges().iter();
+            let unsent: Vec<PacketId> = exchanges.filter(|(_, it)| !it.may_have_left()).map(|(&id, _)| id).collect();
+            unsent.into_iter().for_each(|id| drop(self.withdraw(outlet, id)));
+        }
+    }
+
+    /// Ends an exchange that is only claimed. Its messages are ready again.
+    pub(super) fn withdraw(&mut self, outlet: usize, id: PacketId) -> Option<Cargo> {
+        let may_have_left = self.outlets[outlet].exchange(id)?.0.may_have_left();
+        let cargo = self.outlets[outlet].session.disown(id)?;
+        self.set_states(&cargo, State::Ready);
+        for key in cargo.keys().filter(|_| may_have_left) {
+            self.backlog.update(key, |record| record.redeliveries += 1);
+        }
+        Some(cargo)
+    }
+
+    /// Gives up a session. The `spared` messages stay where they are, whatever `in_doubt` says.
+    pub(super) fn abandon(&mut self, outlet: usize, spared: &BTreeSet<Key>) {
+        let exchanges = self.outlets[outlet].session.abandon(self.backlog.now().mono);
+        self.lose(outlet, exchanges, spared);
+        self.withdraw_unsent();
+    }
+
+    /// Accepted messages are in doubt too: Mosquitto passes a message on only at PUBREL.
+    fn lose(&mut self, index: usize, exchanges: Vec<Exchange<Cargo>>, spared: &BTreeSet<Key>) {
+        let mut doubtful = BTreeMap::new();
+        for exchange in exchanges {
+            let Some(cargo) = &exchange.cargo else { continue };
+            self.set_states(cargo, State::Ready);
+            let has_receipts = cargo.settled.is_some();
+            doubtful.extend(cargo.keys().filter(|_| exchange.may_have_left()).map(|key| (key, has_receipts)));
+        }
+        let outlet = &mut self.outlets[index];
+        (outlet.running, outlet.on_trial) = (0, None);
+        if doubtful.is_empty() {
+            return;
+        }
+        outlet.loss = self.commits.next();
+        let holds = outlet.destination.in_doubt == InDoubt::Hold;
+        let next = if holds { "wait for an operator" } else { "will be sent again" };
+        warn!(
+            destination = &*outlet.destination.name,
+            "the session is gone: {} messages are in doubt, and {next}",
+            doubtful.len()
+        );
+        for (key, has_receipts) in doubtful {
+            // A consumer that sends receipts drops repeats, so there is nothing to decide.
+            self.doubt(key, holds && !has_receipts && !spared.contains(&key));
+        }
+    }
+
+    fn doubt(&mut self, key: Key, hold: bool) {
+        let eoio = self.backlog.lanes().get(&key.lane).is_some_and(|lane| lane.is_eoio());
+        self.backlog.update(key, |record| {
+            record.redeliveries += 1;
+            if hold {
+                (record.in_doubt, record.last_error) = (eoio, Some(IN_DOUBT.into()));
+            }
+        });
+        if hold
+            && !eoio
+            && let Some(record) = self.backlog.take(key)
+        {
+            self.backlog.shelve(Shelf::InDoubt, record);
+        }
+    }
+
+    /// The destinations whose lost sessions are not yet on disk. If that commit fails, pass them to
+    /// [`Dispatch::distrust`] after the rebuild: the broker will by then call its new session present.
+    pub fn unrecorded_losses(&self) -> Vec<Arc<str>> {
+        let lost = self.outlets.iter().filter(|outlet| !self.commits.is_durable(outlet.loss));
+        lost.map(|outlet| outlet.destination.name.clone()).collect()
+    }
+
+    pub fn distrust(&mut self, destination: &str) {
+        if let Some(outlet) = self.outlet_named(destination) {
+            self.abandon(outlet, &BTreeSet::new());
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The gates: which claimed message may go on the wire now.
+//!
+//! An EOIO message goes once the one before it is accepted, because a broker may refuse one message and
+//! take the next. Across destinations or QoS levels it waits until that one is complete. With receipts
+//! the consumer keeps the order, so it waits only until that one is sent.
+
+use super::claim::rank;
+use super::lane::{Entry, Lane, State};
+use super::{Dispatch, envelope};
+use crate::mqtt::{PacketId, Stage};
+use crate::queue::{Age, Key, LaneId, Position, Shelf};
+
+impl Dispatch {
+    /// Sends all that may be sent. Returns whether there was anything.
+    pub(super) fn send(&mut self) -> bool {
+        let mut sent = false;
+        for outlet in 0..self.outlets.len() {
+            while let Some((lane, id)) = self.next_to_send(outlet) {
+                self.turns += 1;
+                match self.backlog.lane_mut(lane).filter(|lane| lane.is_eoio()) {
+                    Some(lane) => lane.turn = self.turns,
+                    None => self.outlets[outlet].turn = self.turns,
+                }
+                self.publish(outlet, id);
+                sent = true;
+            }
+        }
+        sent
+    }
+
+    /// Each EOIO lane, and all non-EOIO messages together, take turns at the broker's window.
+    fn next_to_send(&mut self, index: usize) -> Option<(LaneId, PacketId)> {
+        let outlet = &self.outlets[index];
+        if self.stopping || !outlet.session.has_room() {
+            return None;
+        }
+        let (mut in_order, mut parallel, mut wake) = (None, None, self.wake);
+        for (lane_id, lane) in self.backlog.main() {
+            let has_thread = outlet.running < self.settings.max_dispatch_threads;
+            if !(lane.is_eoio() || has_thread && lane.serves(&outlet.destination.name)) {
+                continue;
+            }
+            let Some((entry, id)) = self.next_of(index, lane, &mut wake) else { continue };
+            if lane.is_eoio() {
+                in_order = in_order.into_iter().chain([(lane.turn, lane_id, id)]).min();
+            } else {
+                parallel = parallel.into_iter().chain([(rank(&entry.record), lane_id, id)]).min();
+            }
+        }
+        let parallel = parallel.map(|(_, lane, id)| (outlet.turn, lane, id));
+        self.wake = wake;
+        let (_, lane, id) = in_order.into_iter().chain(parallel).min()?;
+        self.outlets[index].may_try(id).then_some((lane, id))
+    }
+
+    fn next_of<'a>(&self, outlet: usize, lane: &'a Lane, wake: &mut Age) -> Option<(&'a Entry, PacketId)> {
+        for &position in &lane.unsent {
+            let entry = lane.head().get(&position)?;
+            let State::Claimed(id) = entry.state() else { return None };
+            if self.outlet_of(&entry.record.message) != Some(outlet) {
+                return None;
+            }
+            let (_, cargo) = self.outlets[outlet].exchange(id)?;
+            if entry.retry_at > self.backlog.age() {
+                *wake = entry.retry_at.min(*wake);
+            } else if !(cargo.refused && self.stands_still(&entry.record)) {
+                let open = !lane.is_eoio() || self.gate_is_open(outlet, lane, position, cargo.settled.is_some());
+                return (open && self.outlets[outlet].session.may_publish(id)).then_some((entry, id));
+            }
+            if lane.is_eoio() {
+                break;
+            }
+        }
+        None
+    }
+
+    fn gate_is_open(&self, outlet: usize, lane: &Lane, position: Position, has_receipts: bool) -> bool {
+        if lane.ready().next().is_some_and(|(ready, _)| ready < position) {
+            return false;
+        }
+        let Some((_, before)) = lane.head().range(..position).next_back() else { return true };
+        let (route, route_before) = (&lane.head()[&position].record.message.route, &before.record.message.route);
+        if route.destination != route_before.destination {
+            return false;
+        }
+        let State::Claimed(id) = before.state() else { return has_receipts };
+        self.outlets[outlet].exchange(id).is_some_and(|(exchange, _)| match has_receipts {
+            true => exchange.stage() != Stage::Claimed,
+            false => exchange.is_accepted() && route.qos == route_before.qos,
+        })
+    }
+
+    fn publish(&mut self, index: usize, id: PacketId) -> Option<()> {
+        let outlet = &self.outlets[index];
+        let (exchange, cargo) = outlet.exchange(id)?;
+        let records: Vec<_> = cargo.keys().filter_map(|key| Some(&self.backlog.entry(key)?.record)).collect();
+        let newest = (*records.last()?).clone();
+        // A resend is dropped by a broker that has the first copy, and is in its old order for one that has not.
+        let is_resend = exchange.may_have_left() && !cargo.refused;
+        if !cargo.eoio && !is_resend && self.retained.is_superseded(&newest) {
+            return self.supersede(index, id);
+        }
+        let stream = self.backlog.stream(&newest.message.route).map(|stream| stream.id);
+        let publish = envelope::publish(&self.settings.agent, &outlet.destination, stream, cargo, &records);
+        let (first, eoio, size) = (cargo.first(), cargo.eoio, publish.payload.len());
+        let known_poison = outlet.known_poison(&publish, self.backlog.age()).filter(|_| !eoio && !is_resend);
+        let outlet = &mut self.outlets[index];
+        outlet.session.cargo_mut(id)?.size = size;
+        match known_poison.map_or_else(|| outlet.session.publish(id, publish), Err) {
+            Ok(()) => {
+                outlet.running += usize::from(!eoio);
+                outlet.begin_trial(id);
+                self.set_unsent(first, false);
+                self.retained.mark(&newest);
+            }
+            Err(refusal) => self.handle_refusal(index, id, &refusal),
+        }
+        Some(())
+    }
+
+    fn supersede(&mut self, outlet: usize, id: PacketId) -> Option<()> {
+        for key in self.withdraw(outlet, id)?.keys() {
+            let record = self.backlog.entry(key)?.record.clone();
+            self.expire(key, record, "superseded: a newer retained message has been sent to its topic");
+        }
+        Some(())
+    }
+
+    /// A message has reached the broker, or with receipts the consumer.
+    pub(super) fn deliver(&mut self, outlet: usize, key: Key) {
+        let Some(record) = self.backlog.take(key) else { return };
+        let outlet = &mut self.outlets[outlet];
+        outlet.delivered += 1;
+        if record.seq > 0 && record.last_error.is_some() && record.attempts > 0 {
+            let (destination, uuid) = (&*outlet.destination.name, record.message.uuid);
+            tracing::info!(destination, %uuid, "the message that blocked EOIO delivery is delivered");
+        }
+        if self.settings.journal.is_some() && !self.is_short_of_room() {
+            self.backlog.shelve(Shelf::Journal, record);
+        }
+    }
+
+    /// Whether a committed message waits for nothing but another commit.
+    pub fn is_stalled(&self) -> bool {
+        let waits = |lane: &Lane| {
+            let Some(position) = lane.unsent.first().filter(|&&position| position < self.durable) else { return false };
+            let outlet = self.outlet_of(&lane.head()[position].record.message).map(|outlet| &self.outlets[outlet]);
+            outlet.is_some_and(|outlet| outlet.is_online() && !outlet.session.awaits_broker())
+        };
+        self.outlets.iter().any(|outlet| outlet.session.has_changed())
+            && self.backlog.main().any(|(_, lane)| waits(lane))
+    }
+}

@@ -1,0 +1,119 @@
+//! Housekeeping by the clock: lifetimes, automatic resends, and how long messages are kept.
+
+use std::time::Duration;
+
+use super::lane::State;
+use super::queue_clock::after;
+use super::{Dispatch, NEVER, Settings};
+use crate::queue::{Age, Key, LaneKind, Page, PageRequest, QueueName, Record, Shelf};
+
+pub const TOO_OLD: &str = "its `lifetime` ran out";
+const PAGE: u64 = 256 << 10;
+/// The least time between two sweeps of one lane, so that one commit serves many messages.
+const PAUSE: Age = 500;
+
+/// The sweep of one lane that is under way.
+pub struct Sweep {
+    from: Key,
+    looked_at: u64,
+}
+
+/// When something is next to be done about a message in such a lane.
+pub fn due(settings: &Settings, lane: &LaneKind, record: &Record) -> Age {
+    let policy = settings.policy(&record.message.notification);
+    let limit = |start: Age, limit: Option<Duration>| limit.map_or(NEVER, |limit| after(start, limit));
+    match lane {
+        LaneKind::Eoio { .. } | LaneKind::Shelved { shelf: Shelf::InDoubt, .. } => NEVER,
+        LaneKind::Parallel { .. } | LaneKind::Resting { .. } => limit(record.created, policy.lifetime),
+        LaneKind::Shelved { shelf: Shelf::Failed, .. } => {
+            kept_until(settings, record).min(limit(record.entered, policy.resend_failed))
+        }
+        LaneKind::Shelved { shelf: Shelf::Skipped, .. } => limit(record.entered, policy.keep_failed),
+        LaneKind::Shelved { shelf: Shelf::Expired, .. } => limit(record.entered, policy.keep_expired),
+        LaneKind::Shelved { shelf: Shelf::Journal, .. } => after(record.entered, settings.journal.unwrap_or_default()),
+    }
+}
+
+/// `keep_failed` counts from the first failure, however often the message has been resent since.
+fn kept_until(settings: &Settings, record: &Record) -> Age {
+    let keep = settings.policy(&record.message.notification).keep_failed;
+    keep.map_or(NEVER, |keep| after(record.first_failed.unwrap_or(record.entered), keep))
+}
+
+impl Dispatch {
+    /// The page that housekeeping wants next, if any.
+    pub fn sweep_request(&mut self) -> Option<PageRequest> {
+        if self.stopping {
+            return None;
+        }
+        if self.sweep.is_none() && self.backlog.next_sweep <= self.backlog.age() {
+            self.begin_sweep();
+        }
+        if self.sweep.is_none() {
+            self.wake_at(self.backlog.next_sweep);
+        }
+        self.sweep.as_ref().map(|sweep| PageRequest { from: sweep.from, bytes: PAGE })
+    }
+
+    fn begin_sweep(&mut self) {
+        let any_lifetime = self.settings.policies.values().any(|policy| policy.lifetime.is_some());
+        let lanes = self
+            .backlog
+            .lanes()
+            .iter()
+            .filter(|(_, lane)| lane.kind().queue() != QueueName::Main || (any_lifetime && !lane.is_eoio()));
+        let first = lanes.map(|(&id, lane)| (lane.sweep_at, id)).min();
+        self.backlog.next_sweep = first.map_or(NEVER, |(due, _)| due);
+        let age = self.backlog.age();
+        if let Some((_, id)) = first.filter(|&(due, _)| due <= age)
+            && let Some(lane) = self.backlog.lane_mut(id)
+        {
+            (lane.sweep_at, lane.no_sweep_before) = (NEVER, age + PAUSE);
+            self.sweep = Some(Sweep { from: Key { lane: id, position: 0 }, looked_at: 0 });
+        }
+    }
+
+    pub fn handle_sweep(&mut self, page: Page) {
+        let Some(mut sweep) = self.sweep.take() else { return };
+        let Some(kind) = self.backlog.lanes().get(&page.lane).map(|lane| lane.kind().clone()) else { return };
+        let (age, is_last) = (self.backlog.age(), page.records.is_empty());
+        for (position, record) in page.records {
+            let key = Key { lane: page.lane, position };
+            sweep.from.position = position + 1;
+            let Some(record) = self.backlog.current(key, record) else { continue };
+            let crowded_out = kind.queue() == QueueName::Journal && self.is_short_of_room();
+            let due = if crowded_out { 0 } else { due(&self.settings, &kind, &record) };
+            if due <= age && self.clear(&kind, key, record) {
+                continue;
+            }
+            self.backlog.sweep_by(page.lane, due);
+            if kind.queue() != QueueName::Main && due > age {
+                return;
+            }
+            sweep.looked_at += 1;
+        }
+        if !is_last {
+            self.sweep = Some(sweep);
+        } else if let Some(lane) = self.backlog.lane_mut(page.lane) {
+            // Lifetimes in the main queue are in no order, so each sweep reads the whole lane. Keep that to
+            // about a hundredth of the time. A message is checked again before it is sent.
+            lane.no_sweep_before = age + PAUSE + sweep.looked_at / 10;
+            lane.sweep_at = lane.sweep_at.max(lane.no_sweep_before);
+        }
+    }
+
+    /// Returns false for a message that must stay for now.
+    fn clear(&mut self, kind: &LaneKind, key: Key, record: Record) -> bool {
+        match kind {
+            LaneKind::Shelved { shelf: Shelf::Failed, .. }
+                if kept_until(&self.settings, &record) > self.backlog.age() =>
+            {
+                return self.requeue(key, &record.clone(), Record { attempts: 0, ..record }).is_ok();
+            }
+            LaneKind::Shelved { .. } => self.backlog.remove(key, &record),
+            _ if self.backlog.entry(key).is_some_and(|entry| entry.state() != State::Ready) => return false,
+            _ => self.expire(key, record, TOO_OLD),
+        }
+        true
+    }
+}
