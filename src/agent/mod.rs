@@ -1,5 +1,25 @@
 //! One running agent: the wiring, and the commit loop.
+//!
+//! [`Core`] joins the deciders and does no I/O, so that a simulation can run it. [`run`] drives it.
 
+mod client;
+mod control;
+mod core;
+mod desk;
+mod driver;
+mod monitor;
+mod request;
 mod settings;
+mod stopped;
+mod supervisor;
+mod systemd;
+mod tap;
+mod worker;
 
+pub use client::Client;
+pub use core::Core;
+pub use desk::Desk;
+pub use request::{Reply, Request, SourceStatus, State, Status};
 pub use settings::{Settings, Source};
+pub use supervisor::{Error, run};
+pub use tap::Tapped;

@@ -43,3 +43,9 @@ impl From<std::io::Error> for Failure {
         }
     }
 }
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.text)
+    }
+}

@@ -8,7 +8,9 @@ mod demo;
 mod failure;
 mod init;
 pub mod logging;
+mod operator;
 pub mod output;
+mod pause;
 mod queue;
 mod read;
 mod run;
@@ -44,6 +46,10 @@ enum Command {
     Status(status::Args),
     /// Look at queued messages, and act on them
     Queue(queue::Args),
+    /// Hold delivery. Acquisition goes on
+    Pause(pause::PauseArgs),
+    /// Release delivery that is paused or suspended
+    Resume(pause::ResumeArgs),
     /// Read every tag of an agent, or one address, once
     Read(read::Args),
     /// List an OPC UA server's nodes
@@ -74,6 +80,8 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Status(args) => status::run(args),
         Command::Queue(args) => queue::run(args),
+        Command::Pause(args) => pause::pause(args),
+        Command::Resume(args) => pause::resume(args),
         Command::Read(args) => read::run(args),
         Command::Browse(args) => browse::run(args),
         Command::Trust(args) => trust::run(args),

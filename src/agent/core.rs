@@ -1,0 +1,244 @@
+//! The deciders of one agent, and the rule that joins them: one commit carries all that is pending,
+//! and what waits for a commit is released only after it.
+//!
+//! After a job fails, throw the core away and make a new one from disk.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::oneshot;
+use tracing::{error, info};
+
+use super::tap::Tap;
+use super::{Desk, Settings, State, Status};
+use crate::catalog::SourceIndex;
+use crate::change::Ticket;
+use crate::clock::Now;
+use crate::dispatch::{Author, Dispatch};
+use crate::event::Acknowledge;
+use crate::notification::{Intake, Notifier};
+use crate::queue::{Change, Done, Job, Room, Saved};
+use crate::source::Report;
+
+/// With this much waiting to be committed, sources must wait too.
+const MOST_UNCOMMITTED: u64 = 1 << 20;
+const MOST_HELD: usize = 16_384;
+
+enum Held {
+    Acknowledge(SourceIndex, Acknowledge),
+    Barrier(oneshot::Sender<()>),
+}
+
+pub struct Core {
+    pub desk: Desk,
+    pub tap: Tap,
+    settings: Arc<Settings>,
+    notifier: Notifier,
+    held: VecDeque<(Ticket, Held)>,
+    room: Room,
+    /// While room is short, the firings that were missed before that.
+    gap: Option<u64>,
+    next_commit: Instant,
+    waits_for_interval: bool,
+    stopping: bool,
+    now: Now,
+}
+
+impl Core {
+    /// Fails if messages are queued for a destination that the settings lack.
+    pub fn new(settings: Arc<Settings>, mut saved: Saved, seed: u64, now: Now) -> Result<Self, String> {
+        let mut seeds = fastrand::Rng::with_seed(seed);
+        let notifier = Notifier::new(settings.rules.clone(), std::mem::take(&mut saved.triggers), seeds.u64(..), now);
+        let mut dispatch = Dispatch::new(Arc::new(settings.dispatch.clone()), saved, seeds.u64(..), now);
+        dispatch.check_destinations(&settings.dispatch)?;
+        dispatch.start();
+        Ok(Self {
+            desk: Desk::new(settings.name.clone(), dispatch, Some(settings.rules.clone())),
+            tap: Tap::default(),
+            settings,
+            notifier,
+            held: VecDeque::new(),
+            room: Room::Enough,
+            gap: None,
+            next_commit: now.mono,
+            waits_for_interval: false,
+            stopping: false,
+            now,
+        })
+    }
+
+    pub fn dispatch(&mut self) -> &mut Dispatch {
+        &mut self.desk.dispatch
+    }
+
+    pub fn notifier(&self) -> &Notifier {
+        &self.notifier
+    }
+
+    /// Call it before each input.
+    pub fn set_time(&mut self, now: Now) {
+        self.now = now;
+        self.dispatch().set_time(now);
+    }
+
+    pub fn takes_reports(&self) -> bool {
+        self.desk.dispatch.uncommitted() < MOST_UNCOMMITTED && self.held.len() < MOST_HELD
+    }
+
+    /// False while the queue is full.
+    pub fn is_accepting(&self) -> bool {
+        self.room != Room::Full
+    }
+
+    pub fn handle_report(&mut self, source: SourceIndex, report: Report) {
+        match report {
+            Report::Event(event) => {
+                self.tap.event(&self.settings.catalog, source, &event);
+                self.notifier.handle_event(source, &event, self.now);
+            }
+            Report::Offer(offer) => self.notifier.handle_offer(source, &offer, self.now),
+            Report::Barrier(barrier) => self.hold(Held::Barrier(barrier)),
+        }
+        self.collect();
+    }
+
+    /// Acts on all that has happened. Call it after each input and at the deadline, and then poll.
+    pub fn advance(&mut self) {
+        if !self.stopping {
+            self.notifier.handle_timeout(self.now);
+        }
+        self.collect();
+        self.dispatch().advance();
+        self.collect();
+    }
+
+    /// Queues what notifications have made, and tells them how much room is left.
+    fn collect(&mut self) {
+        loop {
+            while let Some(message) = self.notifier.poll_message() {
+                self.tap.message(&self.settings.name, &message);
+                self.desk.dispatch.enqueue(message);
+            }
+            while let Some((source, acknowledge)) = self.notifier.poll_acknowledge() {
+                self.hold(Held::Acknowledge(source, acknowledge));
+            }
+            self.dispatch().measure_room();
+            if self.room == self.desk.dispatch.room() {
+                return;
+            }
+            self.change_room();
+        }
+    }
+
+    fn change_room(&mut self) {
+        self.room = self.desk.dispatch.room();
+        let cause = if self.desk.dispatch.is_disk_short() { "the disk is" } else { "the queue is" };
+        let (intake, what) = match self.room {
+            Room::Enough => (Intake::All, "there is room again, and all events are taken".into()),
+            Room::NearlyFull => {
+                (Intake::Reserved, format!("{cause} nearly full: only handshakes and priority 9 are taken"))
+            }
+            Room::Full => (Intake::Nothing, format!("{cause} full: no events are taken")),
+        };
+        let missed = self.notifier.missed();
+        if self.room == Room::Enough {
+            let missed = missed - self.gap.take().unwrap_or(0);
+            info!(missed, "{what}");
+            self.record_gap(format!("gap ended: {what}"), missed);
+        } else {
+            error!("{what}; delivery goes on");
+            if self.gap.is_none() {
+                self.gap = Some(missed);
+                self.record_gap(format!("gap began: {what}"), 0);
+            }
+        }
+        self.notifier.set_intake(intake, self.now);
+    }
+
+    pub fn record_gap(&mut self, what: String, missed: u64) {
+        self.dispatch().record_act(None, Author { who: "agent".into(), what, reason: None }, missed);
+    }
+
+    fn hold(&mut self, held: Held) {
+        self.held.push_back((self.desk.commits().next(), held));
+    }
+
+    fn has_changes(&self) -> bool {
+        self.notifier.has_changes() || self.desk.dispatch.has_changes()
+    }
+
+    /// The next job for the queue, unless one is under way or there is nothing to do.
+    ///
+    /// `commit_interval` gives way to an operator, and to a backlog that could otherwise never drain.
+    pub fn poll_job(&mut self) -> Option<Job> {
+        self.waits_for_interval = false;
+        if self.desk.commits().is_writing() {
+            return None;
+        }
+        let is_time = self.now.mono >= self.next_commit;
+        self.dispatch().claim(is_time);
+        let urgent = self.desk.is_asked() || self.desk.dispatch.wants_pages() || !self.takes_reports();
+        let wanted = urgent || !self.held.is_empty() || self.dispatch().sweep_request().is_some();
+        if !self.has_changes() {
+            return wanted.then(|| self.desk.begin_job());
+        }
+        if !(is_time || urgent || self.is_stopping() || self.desk.dispatch.is_stalled()) {
+            self.waits_for_interval = true;
+            return None;
+        }
+        self.dispatch().claim(true);
+        if is_time {
+            self.next_commit = self.now.mono + self.settings.commit_interval;
+        }
+        let mut job = self.desk.begin_job();
+        job.changes.extend(self.notifier.take_changes().into_iter().map(Change::Trigger));
+        Some(job)
+    }
+
+    pub fn handle_done(&mut self, done: Done) {
+        self.desk.finish_job(done);
+    }
+
+    /// The next committed request that a source is to echo. Call it until it returns `None`.
+    pub fn poll_acknowledge(&mut self) -> Option<(SourceIndex, Acknowledge)> {
+        loop {
+            match self.held.pop_front_if(|(ticket, _)| self.desk.commits().is_durable(*ticket))?.1 {
+                Held::Acknowledge(source, acknowledge) => return Some((source, acknowledge)),
+                Held::Barrier(barrier) => _ = barrier.send(()),
+            }
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        let notifier = self.notifier.deadline().filter(|_| !self.stopping);
+        let commit = self.waits_for_interval.then_some(self.next_commit);
+        [notifier, commit, self.desk.dispatch.deadline()].into_iter().flatten().min()
+    }
+
+    /// Begins a clean stop.
+    pub fn stop(&mut self) {
+        self.stopping = true;
+        self.dispatch().stop();
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping || self.desk.dispatch.fault().is_some()
+    }
+
+    /// Whether everything is committed.
+    pub fn is_settled(&self) -> bool {
+        !self.desk.commits().is_writing() && !self.has_changes() && !self.desk.is_asked()
+    }
+
+    /// The driver adds what it knows of the sources.
+    pub fn status(&self) -> Status {
+        let status = self.desk.status();
+        let state = match status.state {
+            State::Stopped if status.delivery.paused => State::Paused,
+            State::Stopped => State::Running,
+            other => other,
+        };
+        Status { state, missed: self.notifier.missed(), notifications: self.notifier.problems(), ..status }
+    }
+}

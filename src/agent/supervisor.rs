@@ -1,0 +1,210 @@
+//! An agent's life: it takes the lock, then runs the commit loop, and builds it again from disk after a
+//! failed commit or a reload.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::UnixStream;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tracing::{error, info};
+
+use super::control::{self, Input};
+use super::driver::{Driver, Exit};
+use super::stopped::Stopped;
+use super::tap::Tap;
+use super::{Core, Reply, Request, Settings, State, systemd};
+use crate::clock::Now;
+use crate::queue::{self, Access, Folder};
+
+const TICK: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The agent file does not fit the queue.
+    #[error("{0}")]
+    Config(String),
+    /// Starting again would not help.
+    #[error("{0}")]
+    GaveUp(String),
+    #[error("{0}")]
+    Other(String),
+}
+
+/// What outlasts a rebuild.
+pub struct Host<'a> {
+    pub settings: Arc<Settings>,
+    pub folder: Arc<Folder>,
+    pub inputs: mpsc::Receiver<Input>,
+    pub sender: mpsc::Sender<Input>,
+    pub reload: &'a dyn Fn() -> Result<Settings, String>,
+    /// Why the queue cannot be written, until a commit succeeds.
+    pub trouble: Option<String>,
+    tap: Tap,
+    unrecorded_losses: Vec<Arc<str>>,
+    has_started: bool,
+}
+
+/// Runs until a signal stops it. `reload` reads the agent file again.
+pub async fn run(settings: Settings, reload: &dyn Fn() -> Result<Settings, String>) -> Result<(), Error> {
+    let state_dir = settings.state_dir.display().to_string();
+    let unusable = |cause: io::Error| Error::Other(format!("the state directory {state_dir} cannot be used: {cause}"));
+    let folder = Folder::create(&settings.state_dir).map_err(unusable)?;
+    if let Some(pid) = lock(&folder).await.map_err(unusable)? {
+        return Err(Error::Other(format!(
+            "an agent is already running with the state directory {state_dir}: process {pid}"
+        )));
+    }
+    let (sender, inputs) = mpsc::channel(64);
+    let listener = control::listen(&folder).or_else(|_| {
+        folder.spend_reserve();
+        control::listen(&folder)
+    });
+    tokio::spawn(control::serve(listener.map_err(unusable)?, sender.clone()));
+    tokio::spawn(signals_and_ticks(sender.clone()).map_err(|cause| Error::Other(cause.to_string()))?);
+    let mut host = Host {
+        settings: Arc::new(settings),
+        folder: Arc::new(folder),
+        inputs,
+        sender,
+        reload,
+        trouble: None,
+        tap: Tap::default(),
+        unrecorded_losses: Vec::new(),
+        has_started: false,
+    };
+    let outcome = host.supervise().await;
+    _ = std::fs::remove_file(host.folder.short_path(control::SOCKET));
+    outcome
+}
+
+/// Waits for a command that holds the lock. Returns the process id of an agent that does.
+async fn lock(folder: &Folder) -> io::Result<Option<i32>> {
+    for attempt in 0.. {
+        if folder.try_lock(Access::Write)? {
+            break;
+        }
+        // An agent that was just killed may take a moment to go.
+        if attempt >= 10
+            && let Ok(stream) = UnixStream::connect(folder.short_path(control::SOCKET)).await
+        {
+            return Ok(Some(stream.peer_cred()?.pid().unwrap_or(0)));
+        }
+        if attempt == 50 {
+            info!("waiting for a command that is using the queue");
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    Ok(None)
+}
+
+fn signals_and_ticks(sender: mpsc::Sender<Input>) -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    Ok(async move {
+        loop {
+            let input = tokio::select! {
+                _ = terminate.recv() => Input::Stop,
+                _ = interrupt.recv() => Input::Stop,
+                _ = hangup.recv() => Input::Reload,
+                () = tokio::time::sleep(TICK) => Input::Tick,
+            };
+            _ = sender.send(input).await;
+        }
+    })
+}
+
+impl Host<'_> {
+    async fn supervise(&mut self) -> Result<(), Error> {
+        loop {
+            let cause = match self.run_once().await? {
+                Exit::Stopped => break,
+                Exit::Reload(settings) => {
+                    self.settings = Arc::new(*settings);
+                    info!("the agent file is reloaded");
+                    continue;
+                }
+                Exit::Fault(reason) => return Err(Error::GaveUp(reason)),
+                Exit::Bug(reason) => return Err(Error::Other(reason)),
+                Exit::Storage(cause) => cause,
+            };
+            if !self.ride_out(&cause).await? {
+                break;
+            }
+        }
+        info!("agent stopped");
+        Ok(())
+    }
+
+    async fn run_once(&mut self) -> Result<Exit, Error> {
+        let folder = self.folder.clone();
+        let opening =
+            tokio::task::spawn_blocking(move || folder.create_queue().and_then(|()| folder.open_queue(Access::Write)));
+        let (store, saved) = match opening.await.map_err(|cause| Error::Other(cause.to_string()))? {
+            Ok(opened) => opened,
+            Err(cause) => return Ok(Exit::Storage(cause)),
+        };
+        let seed = getrandom::u64().map_err(|cause| Error::Other(cause.to_string()))?;
+        let mut core = Core::new(self.settings.clone(), saved, seed, Now::read()).map_err(Error::Config)?;
+        core.tap = self.tap.clone();
+        self.unrecorded_losses.iter().for_each(|destination| core.dispatch().distrust(destination));
+        if let Some(trouble) = &self.trouble {
+            core.record_gap(format!("gap ended: {trouble}"), 0);
+        }
+        self.announce_start();
+        let exit = Driver::run(&mut core, store, self).await;
+        self.unrecorded_losses = core.dispatch().unrecorded_losses();
+        self.tap = core.tap;
+        Ok(exit)
+    }
+
+    fn announce_start(&mut self) {
+        if !std::mem::replace(&mut self.has_started, true) {
+            info!(agent = &*self.settings.name, version = env!("CARGO_PKG_VERSION"), "agent started");
+            systemd::ready();
+        }
+    }
+
+    /// Waits a moment after a storage error, answering commands. Returns false if the agent is to stop.
+    async fn ride_out(&mut self, cause: &queue::Error) -> Result<bool, Error> {
+        let trouble = format!("the queue {} cannot be used: {cause}", self.folder.queue_path().display());
+        let forbidden = matches!(cause, queue::Error::Io(cause) if cause.kind() == io::ErrorKind::PermissionDenied);
+        if !cause.may_pass() || (forbidden && !self.has_started) {
+            return Err(Error::GaveUp(trouble));
+        }
+        if cause.is_disk_full() {
+            self.folder.spend_reserve();
+        }
+        if self.trouble.replace(trouble.clone()).as_ref() != Some(&trouble) {
+            error!("{trouble}. Nothing is taken or sent until it can; what is committed is safe");
+        }
+        self.announce_start();
+        while let Some(input) = self.inputs.recv().await {
+            match input {
+                Input::Request(request, asker) => _ = asker.send(self.answer_in_trouble(request, &trouble)),
+                Input::Stop => return Ok(false),
+                Input::Tick => break,
+                Input::Reload => error!("the agent file is not reloaded while the queue cannot be used"),
+                Input::Tap(_) | Input::Monitor { .. } => {}
+            }
+        }
+        systemd::alive(|| trouble);
+        Ok(true)
+    }
+
+    fn answer_in_trouble(&self, request: Request, trouble: &str) -> Reply {
+        let readable = self.folder.open_queue(Access::Read).ok().filter(|_| request.changes_nothing());
+        let queue = readable.or_else(|| Folder::no_queue().ok().filter(|_| matches!(request, Request::Status)));
+        let stopped = queue.map(|queue| Stopped::new(&self.settings.name, queue, Some(&self.settings), Access::Read));
+        match stopped.and_then(|mut stopped| stopped.ask(request).ok()) {
+            Some(Reply::Status(mut status)) => {
+                (status.state, status.pid, status.fault) =
+                    (State::Faulty, Some(std::process::id()), Some(trouble.into()));
+                status.room = status.room.min(self.folder.room());
+                Reply::Status(status)
+            }
+            other => other.unwrap_or_else(|| Reply::Refused(trouble.into())),
+        }
+    }
+}

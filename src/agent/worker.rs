@@ -1,0 +1,57 @@
+//! The one thread that writes to the queue.
+
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use tokio::sync::mpsc;
+
+use crate::queue::{Done, Error, Job, Store};
+
+pub enum Work {
+    Job(Box<Job>),
+    Compact,
+}
+
+pub struct Worker {
+    work: SyncSender<Work>,
+    results: mpsc::Receiver<Result<Option<Done>, Error>>,
+    thread: JoinHandle<()>,
+    /// When the work that is under way began.
+    pub busy_since: Option<Instant>,
+}
+
+impl Worker {
+    pub fn start(mut store: Store) -> std::io::Result<Self> {
+        let (work, queued) = sync_channel(1);
+        let (report, results) = mpsc::channel(1);
+        let thread = std::thread::Builder::new().name("commit".into()).spawn(move || {
+            for work in queued {
+                _ = report.blocking_send(match work {
+                    Work::Job(job) => store.run(*job).map(Some),
+                    Work::Compact => store.compact().map(|()| None),
+                });
+            }
+        })?;
+        Ok(Self { work, results, thread, busy_since: None })
+    }
+
+    /// Call it only while the worker is not busy.
+    pub fn begin(&mut self, work: Work, now: Instant) {
+        self.busy_since = Some(now);
+        _ = self.work.send(work);
+    }
+
+    /// `None` stands for a finished compaction.
+    pub async fn finished(&mut self) -> Result<Option<Done>, Error> {
+        let result = self.results.recv().await;
+        self.busy_since = None;
+        result.unwrap_or_else(|| Err(std::io::Error::other("the commit thread has ended").into()))
+    }
+
+    /// Returns once the queue's file is closed.
+    pub fn close(self) {
+        drop((self.work, self.results));
+        _ = self.thread.join();
+    }
+}

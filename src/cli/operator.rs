@@ -1,0 +1,35 @@
+//! What the commands that talk to an agent share: finding it, and saying who asks.
+
+use std::path::Path;
+
+use super::{Failure, agent_file};
+use crate::agent::{Client, Reply, Request, Status};
+use crate::config;
+use crate::dispatch::Author;
+
+pub fn client(agent: &Path) -> Result<Client<'static>, Failure> {
+    let (file, location) = (agent_file::resolve(agent)?, agent_file::locate(agent)?);
+    Ok(Client::new(location.name, &location.state_dir, move || config::load(&file).ok().map(|loaded| loaded.settings)))
+}
+
+pub fn ask(client: &mut Client<'_>, request: &Request) -> Result<Reply, Failure> {
+    client.ask(request).map_err(Failure::general)
+}
+
+pub fn status(client: &mut Client<'_>) -> Result<Status, Failure> {
+    match ask(client, &Request::Status)? {
+        Reply::Status(status) => Ok(*status),
+        _ => Err(unexpected()),
+    }
+}
+
+pub fn unexpected() -> Failure {
+    Failure::general("the agent gave an unexpected answer")
+}
+
+/// Under sudo, the person is the one who ran sudo.
+pub fn author(what: String, reason: Option<String>) -> Author {
+    let name = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|variable| std::env::var(variable).ok());
+    let uid = format!("uid {}", rustix::process::getuid().as_raw());
+    Author { who: name.map_or(uid.clone(), |name| format!("{name} ({uid})")), what, reason }
+}
