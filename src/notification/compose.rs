@@ -1,7 +1,7 @@
 //! Makes the messages of one firing, and finds a queued message its route again.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
 use std::sync::Arc;
 
@@ -17,19 +17,28 @@ use crate::expr::{Expr, Unknown};
 use crate::message::{DEFAULT_PRIORITY, Form, Message, Route, new_uuid};
 use crate::value::Value;
 
-/// The messages of one event, before they are put in queue order.
+/// Room for this many messages is kept. The first event may make one for every tag, and that memory goes back.
+const SPARE: usize = 2048;
+
 pub struct Composer {
     agent: Arc<str>,
     random: fastrand::Rng,
-    /// Each with the first instance of its rule, and its position among that rule's assignments.
+    /// The messages of the event in hand, each with its rule's first instance and its assignment's position.
     batch: Vec<((u32, usize), Message)>,
+    ready: VecDeque<Message>,
     /// The outputs of the firing in hand: each a value, and the reason if it is not good.
     outputs: Vec<(Value, Option<&'static str>)>,
 }
 
 impl Composer {
     pub fn new(agent: Arc<str>, seed: u64) -> Self {
-        Self { agent, random: fastrand::Rng::with_seed(seed), batch: Vec::new(), outputs: Vec::new() }
+        Self {
+            agent,
+            random: fastrand::Rng::with_seed(seed),
+            batch: Vec::new(),
+            ready: VecDeque::new(),
+            outputs: Vec::new(),
+        }
     }
 
     pub fn fire(&mut self, view: &View) {
@@ -45,10 +54,20 @@ impl Composer {
         }
     }
 
-    /// The messages made since the last call, in queue order.
-    pub fn finish(&mut self) -> impl Iterator<Item = Message> {
-        self.batch.sort_by_key(|(rank, _)| *rank);
-        self.batch.drain(..).map(|(_, message)| message)
+    /// Ends an event: its messages can be polled, in queue order.
+    pub fn finish(&mut self) {
+        if !self.batch.is_sorted_by_key(|(rank, _)| *rank) {
+            self.batch.sort_by_key(|(rank, _)| *rank);
+        }
+        self.ready.extend(self.batch.drain(..).map(|(_, message)| message));
+        self.batch.shrink_to(SPARE);
+    }
+
+    pub fn poll(&mut self) -> Option<Message> {
+        if self.ready.is_empty() {
+            self.ready.shrink_to(SPARE);
+        }
+        self.ready.pop_front()
     }
 }
 

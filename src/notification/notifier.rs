@@ -51,7 +51,6 @@ pub struct Notifier {
     states: Vec<State>,
     effects: Effects,
     woken: Vec<(InstanceId, Cause)>,
-    messages: VecDeque<Message>,
     acknowledgements: VecDeque<(SourceIndex, Acknowledge)>,
     /// Saved keys that no notification has any use for.
     unwanted: Vec<String>,
@@ -71,8 +70,8 @@ impl Notifier {
             trouble: BTreeMap::new(),
         };
         let readings = Readings::new(&rules.catalog);
-        let (woken, messages, acknowledgements) = Default::default();
-        let mut notifier = Self { rules, readings, states, effects, woken, messages, acknowledgements, unwanted, now };
+        let (woken, acknowledgements) = Default::default();
+        let mut notifier = Self { rules, readings, states, effects, woken, acknowledgements, unwanted, now };
         notifier.start_periods();
         notifier
     }
@@ -107,7 +106,7 @@ impl Notifier {
             record.sort_by_key(|(tag, _)| *tag);
         }
         let objections = takers.iter().filter(|id| !self.look(**id, offer.time, &record).offer(&offer.state)).count();
-        self.messages.extend(self.effects.composer.finish());
+        self.effects.composer.finish();
         if let (0, OfferState::Pending { request, .. }) = (objections, &offer.state) {
             let acknowledge = Acknowledge { handshake: offer.handshake, request: request.clone() };
             self.acknowledgements.push_back((source, acknowledge));
@@ -148,7 +147,7 @@ impl Notifier {
     }
 
     pub fn poll_message(&mut self) -> Option<Message> {
-        self.messages.pop_front()
+        self.effects.composer.poll()
     }
 
     /// To be held until all messages and changes so far are committed.
@@ -227,7 +226,7 @@ impl Notifier {
         }
         woken.clear();
         self.woken = woken;
-        self.messages.extend(self.effects.composer.finish());
+        self.effects.composer.finish();
     }
 
     /// A period goes on through a restart, or one longer than the time between restarts would never end.

@@ -42,10 +42,10 @@ pub struct Notifications {
 
 /// Each section was opened with [`KEYS`], and its name is the notification's.
 pub fn read(sections: &[Section<'_>], context: &Context<'_>) -> Notifications {
-    let mut reader = Reader { context, written: Vec::new() };
+    let mut reader = Reader { context, written: Vec::new(), spoilt: BTreeSet::new() };
     let (settings, policies): (Vec<_>, Vec<_>) = sections.iter().map(|section| reader.notification(*section)).unzip();
     let (rules, found) = Rules::compile(context.agent.clone(), context.catalog.clone(), &settings);
-    for problem in found {
+    for problem in found.into_iter().filter(|problem| !reader.spoilt.contains(&problem.place)) {
         let (problems, place, text) = reader.written[problem.place];
         let part = problem.within.filter(|part| !part.is_empty());
         let place = part.map_or_else(|| place.clone(), |part| place.within(text, part));
@@ -73,6 +73,8 @@ struct Reader<'a> {
     context: &'a Context<'a>,
     /// What each [`Written::place`] stands for.
     written: Vec<(&'a Problems, &'a Place, &'a str)>,
+    /// The places of the names of notifications that could not be read whole, and so are not judged as a whole.
+    spoilt: BTreeSet<usize>,
 }
 
 impl<'a> Reader<'a> {
@@ -80,6 +82,7 @@ impl<'a> Reader<'a> {
         if section.name().is_empty() || section.name().contains(char::is_control) {
             section.error("a notification's name cannot be empty or hold control characters");
         }
+        let errors = section.problems().error_count();
         let disabled = section.bool("enabled") == Some(false);
         let (assignments, policy) = self.assignments(section, disabled);
         let settings = Settings {
@@ -98,6 +101,8 @@ impl<'a> Reader<'a> {
             envelope: self.envelope(section, &policy),
             assignments,
         };
+        let misspelt = ["outputs", "watch", "condition", "for_each"].iter().any(|key| section.misspells(key));
+        self.spoilt.extend((misspelt || section.problems().error_count() > errors).then_some(settings.name.place));
         (settings, policy)
     }
 

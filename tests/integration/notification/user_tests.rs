@@ -1,0 +1,107 @@
+use super::offline;
+use crate::support::Agent;
+
+const LINE: &str = r#"
+[notifications.part]
+trigger = "handshake"
+handshake = { request = "parts", acknowledge = "parts_ack" }
+outputs = ["parts", "temperature", "state"]
+require = ["temperature"]
+activation = "parts"
+errors_to = "plant/errors"
+send.mes.topic = "plant/{state}"
+
+[notifications.alarms]
+for_each = ["alarm_*"]
+trigger = "on_edge"
+condition = "value"
+for = "2s"
+send.mes.topic = "alarms/{tag}"
+send.mes.payload = { template = "{{ meta.text }}: {{ active }}", content_type = "text/plain" }
+
+[notifications.meters]
+for_each_unit = "meters"
+outputs = ["volts"]
+send.cloud.topic = "meters/{unit}"
+
+[[tests]]
+name = "a part waits for its temperature"
+notifications = ["part"]
+steps = [
+  { set = { parts = 1, volts = 230 }, expect = [], acknowledged = { parts_ack = 0 } },
+  { set = { plc.temperature = 20.5 }, bad = ["state"], acknowledged = { parts_ack = 1 }, expect = [
+    { topic = "plant/null", data = { temperature = 20.5 }, null = ["state"], quality.state = "BadNotConnected", envelope = { activation = "1", errors_to = "plant/errors" } },
+  ] },
+  { restart = true, set = { parts_ack = 0 }, expect = [], acknowledged = { parts_ack = 1 } },
+]
+
+[[tests]]
+name = "alarms and meters"
+steps = [
+  { set = { "alarm_*" = false, alarm_oil = true }, wait = "1s", expect = [] },
+  { wait = "1s", expect = [{ notification = "alarms", payload = "Oil low: true" }] },
+  { set = { volts = 230, m2.volts = 229 }, expect = [{ data.volts = 230.0 }, { to = "cloud", data.volts = 229 }] },
+]
+"#;
+
+fn after(old: &str, new: &str) -> (i32, String) {
+    let agent = offline(LINE);
+    agent.edit(old, new);
+    let ran = agent.ask("test");
+    (ran.status, ran.out + &ran.err)
+}
+
+#[test]
+fn tests_run_without_a_network_and_leave_no_files() {
+    let agent = offline(LINE);
+    let out = agent.ask("test").ok();
+    assert_eq!(
+        out,
+        "ok      line: a part waits for its temperature\nok      line: alarms and meters\n2 passed, 0 failed\n"
+    );
+    assert_eq!(std::fs::read_dir(agent.folder()).unwrap().count(), 1);
+}
+
+#[test]
+fn a_failure_shows_its_line_and_expected_beside_actual() {
+    let (status, out) = after("data.volts = 229", "data.volts = 228");
+    assert_eq!(status, 1);
+    for part in [
+        "line.toml:40, step 3: in message 2, `data.volts` is 229, not 228",
+        r#"2 expected  {"to":"cloud","data":{"volts":228}}"#,
+        r#"2 actual    {"notification":"meters","to":"cloud","topic":"meters/m2","data":{"volts":229}}"#,
+        "1 passed, 1 failed",
+    ] {
+        assert!(out.contains(part), "{out}");
+    }
+}
+
+#[test]
+fn every_kind_of_expectation_can_fail() {
+    for (old, new, status, reason) in [
+        ("for = \"2s\"", "for = \"1s\"", 1, "expected 0 messages, got 1"),
+        ("require = [\"temperature\"]", "", 1, "note: part: the handshake is held up"),
+        ("acknowledged = { parts_ack = 0 }", "acknowledged = { parts_ack = 1 }", 1, "`plc.parts_ack` is 0, not 1"),
+        ("null = [\"state\"]", "null = [\"parts\"]", 1, "`data.parts` is 1, not null"),
+        ("Oil low: true", "Oil low", 1, "`payload` is \"Oil low: true\""),
+        ("alarm_oil = true", "alarm_oil = 1", 78, "`plc.alarm_oil` holds true or false"),
+        ("m2.volts", "m2.vlots", 78, "did you mean `m2.volts`?"),
+        ("notifications = [\"part\"]", "notifications = [\"prat\"]", 78, "did you mean `part`?"),
+    ] {
+        let found = after(old, new);
+        assert!(found.0 == status && found.1.contains(reason), "{new}: {found:#?}");
+    }
+}
+
+#[test]
+fn nothing_passes_for_want_of_a_check() {
+    assert!(offline("[[tests]]\nname = 'a'\nsteps = [{ wait = '1s' }]").ask("test").err.contains("checks nothing"));
+    assert_eq!(offline("").ask("test").status, 1);
+}
+
+#[test]
+fn the_manuals_example_passes() {
+    let manual = include_str!("../../../docs/notifications.md");
+    let example = manual.split("```toml").nth(1).unwrap().split("```").next().unwrap();
+    assert!(Agent::new(example).ask("test").ok().ends_with("1 passed, 0 failed\n"));
+}
