@@ -1,5 +1,6 @@
 //! `plantpost check`.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write as _};
 use std::path::{Path, PathBuf};
 
@@ -7,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Failure, Outcome, agent_file, output};
 use crate::agent::Settings;
+use crate::catalog::Demand;
 use crate::config::{self, Explanation, Report};
 
 #[derive(clap::Args)]
@@ -75,13 +77,19 @@ fn table_as_json(table: &Explanation) -> Value {
 
 fn summary(settings: &Settings) -> String {
     let count = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let tags = settings.sources.iter().map(|source| source.demand.tags.len()).sum();
+    let tags = settings.sources.iter().map(|source| tags_in_use(&source.demand)).sum();
     let sources = settings.sources.iter().filter(|source| source.demand != Default::default()).count();
     let destinations = settings.dispatch.destinations.iter().filter(|destination| destination.in_use).count();
     let notifications = count(settings.dispatch.policies.len(), "notification");
     let (tags, sources, destinations) =
         (count(tags, "tag"), count(sources, "source"), count(destinations, "destination"));
-    format!("{notifications}, {tags} watched on {sources}, {destinations}")
+    format!("{notifications}, {tags} of {sources}, {destinations}")
+}
+
+fn tags_in_use(demand: &Demand) -> usize {
+    let handshakes = demand.handshakes.iter();
+    let records = handshakes.flat_map(|tags| tags.outputs.iter().chain([&tags.request, &tags.acknowledge]));
+    demand.tags.iter().chain(records).collect::<BTreeSet<_>>().len()
 }
 
 fn explanations(settings: &Settings) -> Vec<Explanation> {

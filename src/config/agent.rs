@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{File, Item, Key, Keys, Node, Problems, Report, Section, Shape, Variables};
+use super::{Entry, File, Item, Key, Keys, Node, Place, Problems, Report, Section, Shape, Variables};
 use super::{destination, files, include, notification, source, tests};
-use crate::agent::{Settings, Source};
+use crate::agent::Settings;
 use crate::dispatch;
 
 /// Agents whose files are under this folder keep their state under [`INSTALLED_STATE`].
@@ -65,8 +65,32 @@ pub fn load_text(path: &Path, text: &str, variables: Variables<'_>) -> Result<Lo
 pub fn locate(path: &Path) -> Result<Location, Report> {
     let variables = Variables::ENVIRONMENT;
     let all = Problems::default();
-    let root = include::join(&File::new(path, read(path)?), variables, &all).root;
-    location(&root, &all).ok_or_else(|| Report::new(all, variables))
+    let file = File::new(path, read(path)?);
+    let root = include::join(&file, variables, &all).root;
+    let found = match stray_state_dir(&file).filter(|_| state_dir(&root).is_none()) {
+        Some(place) => {
+            all.error(&place, "this is not read as `state_dir`").help("spell it so, and put it under [agent]");
+            None
+        }
+        None => location(&root, &all),
+    };
+    found.ok_or_else(|| Report::new(all, variables))
+}
+
+/// A line that looks meant to set `state_dir`. To ignore it would be to show the wrong queue.
+fn stray_state_dir(file: &Arc<File>) -> Option<Place> {
+    let mut start = 0;
+    file.text.split_inclusive('\n').find_map(|line| {
+        let key = line.split('=').next()?.trim_end();
+        let place = file.place(start..start + key.len());
+        start += line.len();
+        (strsim::osa_distance(key.trim().trim_start_matches("agent."), "state_dir") <= 2 && !key.contains('#'))
+            .then_some(place)
+    })
+}
+
+fn state_dir(root: &Node) -> Option<&Entry> {
+    root.get("agent")?.node.get("state_dir")
 }
 
 fn read(path: &Path) -> Result<String, Report> {
@@ -79,13 +103,17 @@ fn read(path: &Path) -> Result<String, Report> {
 
 fn location(root: &Node, problems: &Problems) -> Option<Location> {
     let path = &root.place.file.path;
-    let name = path.file_stem().unwrap_or_default().to_string_lossy();
-    let state_dir = match root.get("agent").and_then(|agent| agent.node.get("state_dir")) {
+    let name = name(path);
+    let state_dir = match state_dir(root) {
         Some(entry) => Item::of(entry, Shape::Path, problems).path()?,
         None if is_installed(path) => Path::new(INSTALLED_STATE).join(&*name),
         None => path.with_file_name(format!("{name}.state")),
     };
-    Some(Location { name: name.into(), state_dir })
+    Some(Location { name, state_dir })
+}
+
+fn name(path: &Path) -> Arc<str> {
+    path.file_stem().unwrap_or_default().to_string_lossy().into()
 }
 
 /// The folder decides, not the file: an installed file may be a link to one kept elsewhere.
@@ -96,40 +124,51 @@ fn is_installed(path: &Path) -> bool {
     plainly || path.parent().is_some_and(|folder| real(folder).starts_with(real(Path::new(INSTALLED))))
 }
 
+/// Reads on past every error, and only then gives up.
 fn settings(root: &Node, problems: &Problems) -> Option<(Settings, tests::Tests)> {
     let file = Item::new("", root, Shape::Table(KEYS), problems).section()?;
-    let Location { name, state_dir } =
-        location(root, problems).unwrap_or_else(|| Location { name: "".into(), state_dir: PathBuf::new() });
+    let (name, state_dir) = (name(&root.place.file.path), location(root, problems).map(|found| found.state_dir));
     let agent = file.section("agent");
     let mut dispatch = dispatch_settings(&name, agent);
     let commit_interval = agent.and_then(|agent| agent.duration("commit_interval")).unwrap_or_default();
     let eoio = agent.and_then(|agent| agent.bool("eoio")).unwrap_or(false);
 
-    let sources = source::read_all(file);
-    let (defaults, destinations): (Vec<_>, Vec<_>) = file.entries("destinations").map(destination::read).unzip();
-    let catalog = Arc::new(sources.catalog);
-    let context = notification::Context {
-        agent: &name,
-        eoio,
-        catalog: &catalog,
-        partial: &sources.partial,
-        destinations: &defaults,
-    };
-    let sections: Vec<Section<'_>> = file.entries("notifications").filter_map(Item::section).collect();
+    let [sources, destinations, sections] =
+        ["sources", "destinations", "notifications"].map(|key| named_tables(file, key));
+    let sources = sources.map(|tables| source::read_all(&tables));
+    let destinations = destinations.map(|tables| destination::read_all(&tables));
+    // With a heading wrong, every use of what it was meant to hold would be an error too.
+    let (sources, (defaults, destinations), sections) = (sources?, destinations?, sections?);
+
+    let (catalog, partial) = (Arc::new(sources.catalog), &sources.partial);
+    let context = notification::Context { agent: &name, eoio, catalog: &catalog, partial, destinations: &defaults };
+    let sections: Vec<Section<'_>> = sections.into_iter().filter_map(Item::section).collect();
     let notifications = notification::read(&sections, &context);
     let cases: Vec<Section<'_>> = file.list("tests").filter_map(Item::section).collect();
     let tests = tests::read(&cases, &context, &notifications.rules);
 
+    let sources = source::with_demands(file, sources.settings, notifications.demands)?;
     dispatch.policies = notifications.policies;
     dispatch.destinations = destinations.into_iter().collect::<Option<_>>()?;
     for destination in &mut dispatch.destinations {
         destination.in_use = notifications.destinations.contains(&destination.name);
     }
-    let sources = sources.settings.into_iter().zip(notifications.demands);
-    let sources =
-        sources.map(|(settings, demand)| Some(Source { settings: settings?, demand })).collect::<Option<_>>()?;
     let rules = Arc::new(notifications.rules);
-    Some((Settings { name, state_dir, commit_interval, catalog, sources, rules, dispatch }, tests))
+    Some((Settings { name, state_dir: state_dir?, commit_interval, catalog, sources, rules, dispatch }, tests))
+}
+
+/// The tables `[KEY.NAME]`, or `None` if their headings are wrong.
+fn named_tables<'a>(file: Section<'a>, key: &str) -> Option<Vec<Item<'a>>> {
+    let Some(all) = file.get(key) else { return (!file.misspells(key)).then(Vec::new) };
+    let tables: Vec<Item<'a>> = all.entries().collect();
+    if let Some(stray) = tables.iter().find(|table| !table.is_table()) {
+        let problem = stray.key_error(format_args!("`{}` stands directly in [{key}]", stray.key));
+        problem
+            .help(format_args!("each has a name, and a heading like [{key}.NAME]"))
+            .quote_to(stray.key_place.span.end);
+        return None;
+    }
+    all.is_table().then_some(tables)
 }
 
 fn dispatch_settings(name: &Arc<str>, agent: Option<Section<'_>>) -> dispatch::Settings {

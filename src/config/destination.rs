@@ -1,5 +1,6 @@
 //! `[destinations.NAME]`.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -53,7 +54,26 @@ pub struct Defaults {
     pub receipts: bool,
 }
 
-pub(super) fn read(item: Item<'_>) -> (Defaults, Option<Destination>) {
+pub(super) fn read_all(tables: &[Item<'_>]) -> (Vec<Defaults>, Vec<Option<Destination>>) {
+    let (defaults, destinations): (_, Vec<_>) = tables.iter().copied().map(read).unzip();
+    let mut sessions = HashMap::new();
+    for (table, Destination { mqtt, .. }) in
+        tables.iter().zip(&destinations).filter_map(|(a, b)| Some((a, b.as_ref()?)))
+    {
+        if let Some(id) = &mqtt.client_id
+            && let Some(first) = sessions.insert((mqtt.endpoint.to_string(), id), table.key)
+        {
+            table
+                .key_error(format_args!(
+                    "`{first}` has the same broker and `client_id`, so each would throw the other off"
+                ))
+                .help("give each its own `client_id`, or leave it out");
+        }
+    }
+    (defaults, destinations)
+}
+
+fn read(item: Item<'_>) -> (Defaults, Option<Destination>) {
     let section = item.section();
     let get = |key| section?.get(key);
     let receipts = get("receipts").is_some();

@@ -74,3 +74,25 @@ impl Shape {
 pub(super) fn each(keys: Keys) -> impl Iterator<Item = &'static Key> + Clone {
     keys.iter().copied().flatten()
 }
+
+/// The tables of an agent file that have a key of this name, as in `sources.NAME`. The file's own is empty.
+pub(super) fn homes(name: &str) -> Vec<String> {
+    fn search(shape: Shape, path: &str, name: &str, found: &mut Vec<String>) {
+        match shape {
+            Shape::Table(keys) => {
+                if each(keys).any(|key| key.answers_to(name)) && !found.iter().any(|home| home == path) {
+                    found.push(path.to_owned());
+                }
+                let below = |key: &Key| if path.is_empty() { key.name.into() } else { format!("{path}.{}", key.name) };
+                each(keys).for_each(|key| search(key.shape, &below(key), name, found));
+            }
+            Shape::Map(inner) => search(*inner, &format!("{path}.NAME"), name, found),
+            Shape::List(inner) => search(*inner, path, name, found),
+            Shape::Either(shapes) => shapes.iter().for_each(|shape| search(*shape, path, name, found)),
+            _ => {}
+        }
+    }
+    let mut found = Vec::new();
+    search(Shape::Table(super::agent::KEYS), "", name, &mut found);
+    found
+}

@@ -40,6 +40,16 @@ impl Place {
         self.file.text[..self.span.start].matches('\n').count() + 1
     }
 
+    /// The line on which this begins, and the offset of that line in the file.
+    pub(super) fn first_line(&self) -> (usize, &str) {
+        let start = self.file.text[..self.span.start].rfind('\n').map_or(0, |at| at + 1);
+        (start, self.file.text[start..].lines().next().unwrap_or_default())
+    }
+
+    pub(super) fn identity(&self) -> (PathBuf, usize, usize) {
+        (self.file.path.clone(), self.span.start, self.span.end)
+    }
+
     /// Where relative paths start.
     pub fn folder(&self) -> &Path {
         self.file.path.parent().unwrap_or(Path::new(""))

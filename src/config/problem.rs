@@ -1,7 +1,9 @@
 //! What is wrong with a user's files. Reading records each problem and carries on.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use super::Place;
 
@@ -12,12 +14,15 @@ pub struct Problem {
     pub message: String,
     /// The likely fix.
     pub help: Option<String>,
+    /// A report quotes the place's line no further than this byte of the file.
+    pub(super) quoted_to: usize,
 }
 
 #[derive(Debug, Default)]
 pub struct Problems {
     list: RefCell<Vec<Problem>>,
     errors: Cell<usize>,
+    excused: RefCell<HashSet<(PathBuf, usize, usize)>>,
 }
 
 impl Problems {
@@ -33,11 +38,20 @@ impl Problems {
     }
 
     pub fn record(&self, is_error: bool, place: &Place, message: impl Display) -> Recorded<'_> {
-        let problem = Problem { place: place.clone(), is_error, message: message.to_string(), help: None };
+        if is_error && self.excused.borrow().contains(&place.identity()) {
+            return Recorded { problems: self, index: usize::MAX };
+        }
+        let message = message.to_string();
+        let problem = Problem { place: place.clone(), is_error, message, help: None, quoted_to: usize::MAX };
         self.errors.set(self.errors.get() + usize::from(is_error));
         let mut list = self.list.borrow_mut();
         list.push(problem);
         Recorded { problems: self, index: list.len() - 1 }
+    }
+
+    /// Later errors at exactly this place are taken to follow from one that is recorded, and are dropped.
+    pub(super) fn excuse(&self, place: &Place) {
+        self.excused.borrow_mut().insert(place.identity());
     }
 
     pub fn error_count(&self) -> usize {
@@ -63,7 +77,16 @@ pub struct Recorded<'a> {
 impl Recorded<'_> {
     /// A later call replaces an earlier one.
     pub fn help(self, fix: impl Display) -> Self {
-        self.problems.list.borrow_mut()[self.index].help = Some(fix.to_string());
+        self.change(|problem| problem.help = Some(fix.to_string()))
+    }
+
+    /// For a line whose key means nothing to us, so that its value may be anything.
+    pub(super) fn quote_to(self, end: usize) -> Self {
+        self.change(|problem| problem.quoted_to = end)
+    }
+
+    fn change(self, change: impl FnOnce(&mut Problem)) -> Self {
+        self.problems.list.borrow_mut().get_mut(self.index).map(change);
         self
     }
 

@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::fmt::{self, Write as _};
 
-use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, NamedSource, Severity};
+use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic, MietteError};
+use miette::{MietteSpanContents, Severity, SourceCode, SourceSpan, SpanContents};
 
 use super::variables::Variables;
-use super::{Place, Problem, Problems};
+use super::{Problem, Problems};
 
 /// Every problem of one agent file, errors first. `Display` is the plain rendering.
 #[derive(Debug, Default)]
@@ -18,15 +19,14 @@ impl Report {
     pub(super) fn new(problems: Problems, variables: Variables<'_>) -> Self {
         let mut seen = HashSet::new();
         let mut problems = problems.into_list();
-        problems
-            .retain(|each| seen.insert((each.place.file.path.clone(), each.place.span.start, each.message.clone())));
+        problems.retain(|each| seen.insert((each.place.identity(), each.message.clone())));
         for problem in &mut problems {
             problem.message = variables.conceal(&problem.message, &problem.place);
             problem.help = problem.help.as_ref().map(|help| variables.conceal(help, &problem.place));
         }
         let shown = problems.len().min(Problems::SHOWN);
         problems.sort_by_key(|problem| !problem.is_error);
-        problems[..shown].sort_by_key(|each| (!each.is_error, each.place.file.path.clone(), each.place.span.start));
+        problems[..shown].sort_by_key(|each| (!each.is_error, each.place.identity()));
         Self { problems }
     }
 
@@ -62,24 +62,40 @@ fn diagnostic(problem: &Problem) -> miette::Report {
     let mut diagnostic = MietteDiagnostic::new(harmless(&format!("{heading}: {}", problem.message)));
     diagnostic.severity = Some(severity);
     diagnostic.help = problem.help.as_deref().map(harmless);
-    let Some((source, span)) = excerpt(place) else { return diagnostic.into() };
-    let name = harmless(&place.file.path.display().to_string());
-    miette::Report::from(diagnostic.with_label(LabeledSpan::underline(span)))
-        .with_source_code(NamedSource::new(name, source))
+    let Some((line, span)) = excerpt(problem) else { return diagnostic.into() };
+    miette::Report::from(diagnostic.with_label(LabeledSpan::underline(span))).with_source_code(line)
 }
 
-/// The place's first line alone, under as many empty lines as give it its number.
-fn excerpt(place: &Place) -> Option<(String, std::ops::Range<usize>)> {
+/// One line and never its neighbours, which may hold anything.
+struct Excerpt {
+    number: usize,
+    text: String,
+}
+
+impl SourceCode for Excerpt {
+    fn read_span<'a>(
+        &'a self,
+        span: &SourceSpan,
+        _: usize,
+        _: usize,
+    ) -> Result<Box<dyn SpanContents<'a> + 'a>, MietteError> {
+        let whole = (0..self.text.len()).into();
+        Ok(Box::new(MietteSpanContents::new(self.text.as_bytes(), whole, self.number - 1, span.offset(), 1)))
+    }
+}
+
+/// The place's first line, and where the place is in it.
+fn excerpt(problem: &Problem) -> Option<(Excerpt, std::ops::Range<usize>)> {
     const WIDEST: usize = 240;
-    let text = &place.file.text;
-    let start = text[..place.span.start].rfind('\n').map_or(0, |at| at + 1);
-    let line = text[start..].lines().next()?;
-    if place.span.end == 0 || line.len() > WIDEST || may_hold_secret(line) {
+    let place = &problem.place;
+    let (start, whole) = place.first_line();
+    let line = &whole[..whole.len().min(problem.quoted_to - start)];
+    if place.span.end == 0 || line.is_empty() || line.len() > WIDEST || may_hold_secret(line) {
         return None;
     }
-    let above = place.line() - 1;
-    let column = |at: usize| above + harmless(&line[..(at - start).min(line.len())]).len();
-    Some(("\n".repeat(above) + &harmless(line) + "\n", column(place.span.start)..column(place.span.end)))
+    let column = |at: usize| harmless(&line[..(at - start).min(line.len())]).len();
+    let text = harmless(line) + if line == whole { " " } else { " …" };
+    Some((Excerpt { number: place.line(), text }, column(place.span.start)..column(place.span.end)))
 }
 
 /// Judged by the line's words, because a secret's key may be misspelt or its line may not parse.

@@ -7,8 +7,8 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::keys::each;
-use super::{Item, Key, Keys, Place, Problems, Recorded, closest, files};
+use super::keys::{each, homes};
+use super::{Entry, Item, Key, Keys, Place, Problems, Recorded, closest, files};
 use crate::secret::Secret;
 
 #[derive(Clone, Copy)]
@@ -21,16 +21,35 @@ impl<'a> Section<'a> {
     pub(super) fn open(item: Item<'a>, keys: Keys) -> Self {
         let section = Self { item, keys };
         for entry in item.node.entries().iter().filter(|entry| section.declared(&entry.key).is_none()) {
-            let names = each(keys).map(|key| key.name);
-            item.problems
-                .error(&entry.place, format_args!("unknown key `{}`", entry.key))
-                .help(format_args!("the keys here are {}", names.clone().collect::<Vec<_>>().join(", ")))
-                .suggest(&entry.key, names);
+            section.refuse_unknown(entry);
         }
         for key in each(keys).filter(|key| key.required) {
             section.require(key.name);
         }
+        if section.meant().next().is_some() {
+            item.problems.excuse(section.place());
+        }
         section
+    }
+
+    fn refuse_unknown(self, entry: &Entry) {
+        let problem = self.problems().error(&entry.place, format_args!("unknown key `{}`", entry.key));
+        problem.quote_to(entry.place.span.end);
+        if self.problems().error_count() > Problems::SHOWN {
+            return;
+        }
+        let names: Vec<&str> = each(self.keys).map(|key| key.name).collect();
+        let mut homes = homes(&entry.key);
+        homes.retain(|home| !home.starts_with("tests"));
+        match homes.first().map(String::as_str) {
+            None => problem.help(format_args!("the keys here are {}", names.join(", "))).suggest(&entry.key, names),
+            Some("") => problem.help("it belongs at the top of the file, above the first [heading]"),
+            Some(_) => problem.help(format_args!(
+                "it is a key of [{}]; the keys here are {}",
+                homes.join("] and ["),
+                names.join(", ")
+            )),
+        };
     }
 
     /// NAME in `[sources.NAME]`.
@@ -81,8 +100,15 @@ impl<'a> Section<'a> {
 
     /// Whether an unknown key here was probably meant as `key`.
     pub fn misspells(self, key: &str) -> bool {
-        let mut unknown = self.item.node.entries().iter().filter(|entry| self.declared(&entry.key).is_none());
-        unknown.any(|entry| closest(&entry.key, each(self.keys).map(|key| key.name)) == Some(key))
+        self.meant().any(|meant| meant == key)
+    }
+
+    /// The keys that unknown ones resemble. A key of some other table is misplaced, not misspelt.
+    fn meant(self) -> impl Iterator<Item = &'static str> {
+        let unknown = self.item.node.entries().iter().filter(move |entry| self.declared(&entry.key).is_none());
+        unknown.filter_map(move |entry| {
+            closest(&entry.key, each(self.keys).map(|key| key.name)).filter(|_| homes(&entry.key).is_empty())
+        })
     }
 
     /// Records an error for each of `keys` that is present: "`KEY` {reason}".

@@ -1,6 +1,7 @@
 //! `[sources.NAME]`: hands each table to the reader that its `type` names.
 
 use super::{Explanation, Item, Section, Shape, modbus, opcua};
+use crate::agent::Source;
 use crate::catalog::{Catalog, Demand, SourceIndex, SourceInfo};
 use crate::source::Settings;
 
@@ -38,15 +39,28 @@ pub(super) struct Sources {
     pub partial: Vec<SourceIndex>,
 }
 
-pub(super) fn read_all(file: Section<'_>) -> Sources {
+pub(super) fn read_all(tables: &[Item<'_>]) -> Sources {
     let mut sources = Sources::default();
-    for (index, item) in file.entries("sources").enumerate() {
+    for (index, item) in tables.iter().copied().enumerate() {
         let read = read(item).unwrap_or_else(|| Read::unknown(item.key));
         sources.catalog.sources.push(read.info);
         sources.settings.push(read.settings);
         sources.partial.extend(read.partial.then_some(index));
     }
     sources
+}
+
+/// Also checks what shows only once every source, and what is asked of it, is known.
+pub(super) fn with_demands(
+    file: Section<'_>,
+    settings: Vec<Option<Settings>>,
+    demands: Vec<Demand>,
+) -> Option<Vec<Source>> {
+    let sources =
+        settings.into_iter().zip(demands).map(|(settings, demand)| Some(Source { settings: settings?, demand }));
+    let sources: Vec<Source> = sources.collect::<Option<_>>()?;
+    modbus::check_together(file, &sources);
+    Some(sources)
 }
 
 type Reader = fn(Item<'_>) -> Option<Read<Settings>>;
@@ -56,9 +70,6 @@ fn read(item: Item<'_>) -> Option<Read<Settings>> {
         ("modbus", |item| Some(modbus::read(item.section_with(modbus::KEYS)?).map(Settings::Modbus))),
         ("opcua", |item| Some(opcua::read(item.section_with(opcua::KEYS)?).map(Settings::OpcUa))),
     ];
-    if !item.is_table() {
-        return item.expected("a source's table", "each source has a heading with its name, such as [sources.plc]");
-    }
     let Some(kind) = item.node.get("type") else {
         item.key_error(format_args!("`{}` needs `type`", item.key)).help("add type = \"modbus\" or type = \"opcua\"");
         return None;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{File, Place, Problems};
+use super::{File, Place, Problems, keys};
 
 #[derive(Clone)]
 pub struct Node {
@@ -45,7 +45,7 @@ impl Node {
             let place = file.place(error.span().unwrap_or(0..0));
             // A line's later errors follow from its first.
             if lines.insert(place.line()) {
-                problems.error(&place, error.message()).help(syntax_help(error.message()));
+                problems.error(&place, error.message()).help(syntax_help(error.message())).quote_to(quotable(&place));
             }
         }
         Self { place: file.place(0..0), data: convert_table(table.get_ref(), &|span| file.place(span), problems) }
@@ -124,6 +124,15 @@ fn convert(value: &Spanned<DeValue<'_>>, at: Placer<'_>, problems: &Problems) ->
         Data::Invalid
     });
     Node { place, data }
+}
+
+/// A line that does not parse is quoted whole only if it is a heading or has a key that we know.
+fn quotable(place: &Place) -> usize {
+    let (start, line) = place.first_line();
+    let before_signs = line.split('=').rev().skip(1);
+    let mut keys = before_signs.filter_map(|text| text.trim_end().rsplit([' ', '.', ',', '{']).next());
+    let is_known = line.trim_start().starts_with('[') || keys.any(|key| !keys::homes(key).is_empty());
+    if is_known { usize::MAX } else { start + line.find('=').map_or(0, |sign| sign + 1) }
 }
 
 fn syntax_help(message: &str) -> &'static str {
