@@ -1,0 +1,149 @@
+//! From raw readings of nodes to events, with no I/O.
+//!
+//! An outage makes every tag bad but keeps the raw readings: a subscription that comes back does not send
+//! unchanged values again. The first event after it restores them, along with its own changes.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::{Change, Layout};
+use crate::catalog::TagIndex;
+use crate::event::Event;
+use crate::source::tag::{Latest, Timestamps};
+use crate::value::{Quality, Reading};
+
+pub struct Table<'a> {
+    layout: &'a Layout<'a>,
+    raw: Vec<Reading>,
+    reported: Latest,
+    /// What was last reported does not come from `raw`: before the first event, and in an outage.
+    hidden: bool,
+    /// Tags that are bad for a cause of their own.
+    bad: BTreeSet<TagIndex>,
+}
+
+impl<'a> Table<'a> {
+    pub fn new(layout: &'a Layout<'a>) -> Self {
+        let raw = vec![Reading::bad(Quality::NOT_READ_YET); layout.items.len()];
+        Self { layout, raw, reported: Latest::new(layout.settings().tags.len()), hidden: true, bad: BTreeSet::new() }
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.hidden
+    }
+
+    pub fn raw(&self) -> &[Reading] {
+        &self.raw
+    }
+
+    pub fn bad_count(&self) -> usize {
+        self.reported.bad()
+    }
+
+    pub fn bad_tags(&self) -> impl ExactSizeIterator<Item = (TagIndex, Quality)> {
+        self.bad.iter().map(|&tag| (tag, self.reported.get(tag).map_or(Quality::NOT_READ_YET, |last| last.quality)))
+    }
+
+    /// `None` if there is nothing to tell. The event's time is that of its newest change.
+    pub fn take(&mut self, changes: Vec<Change>, polled: bool, now: Timestamp) -> Option<Event> {
+        let (mut touched, mut time) = (Vec::new(), None);
+        for (item, mut reading) in changes {
+            if self.layout.settings().shared.timestamps == Timestamps::Agent {
+                reading.time = None;
+            }
+            if reading.value != self.raw[item].value || reading.quality != self.raw[item].quality {
+                touched.extend(&self.layout.items[item].dependents);
+                time = time.max(reading.time);
+            }
+            self.raw[item] = reading;
+        }
+        let shown = std::mem::take(&mut self.hidden);
+        if shown {
+            touched = (0..self.layout.tags.len()).collect();
+        }
+        let changes: Vec<_> = touched.into_iter().filter_map(|position| self.refresh(position)).collect();
+        (polled || shown || !changes.is_empty()).then(|| Event {
+            unit: None,
+            time: time.unwrap_or(now),
+            polled,
+            changes,
+        })
+    }
+
+    fn refresh(&mut self, position: usize) -> Option<(TagIndex, Reading)> {
+        let derived = &self.layout.tags[position];
+        let reading = self.layout.convert(derived, &self.raw);
+        match reading.quality {
+            Quality::Bad(_) => self.bad.insert(derived.tag),
+            _ => self.bad.remove(&derived.tag),
+        };
+        self.reported.update(derived.tag, &reading).then_some((derived.tag, reading))
+    }
+
+    /// A poll that failed.
+    pub fn outage(&mut self, now: Timestamp) -> Event {
+        let bad = Reading::bad(Quality::NOT_CONNECTED);
+        let tags = self.layout.tags.iter().map(|derived| derived.tag);
+        let changes = tags.filter(|tag| self.reported.update(*tag, &bad)).map(|tag| (tag, bad.clone())).collect();
+        self.hidden = true;
+        self.bad.clear();
+        Event { unit: None, time: now, polled: true, changes }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::source::opcua::{Mode, Server, Settings, Tag};
+    use crate::source::tag;
+    use crate::value::Value;
+
+    const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+    fn settings(nodes: &[&str]) -> Settings {
+        let tag = |node: &&str| Tag { node: node.parse().unwrap(), common: tag::Settings::default() };
+        let (server, tags) = (Server::at("opc.tcp://127.0.0.1".parse().unwrap()), nodes.iter().map(tag).collect());
+        Settings { server, mode: Mode::Subscribe, queue_size: 100, shared: tag::Shared::default(), tags }
+    }
+
+    fn values(table: &mut Table, changes: &[(usize, i128)]) -> Option<Vec<(TagIndex, Value)>> {
+        let changes = changes.iter().map(|&(item, value)| (item, Reading::good(Value::Int(value)))).collect();
+        Some(table.take(changes, false, NOW)?.changes.into_iter().map(|(tag, reading)| (tag, reading.value)).collect())
+    }
+
+    #[test]
+    fn after_an_outage_unchanged_tags_come_back_with_the_first_change() {
+        let settings = settings(&["i=1", "i=2"]);
+        let layout = Layout::new(&settings, &[0, 1]);
+        let mut table = Table::new(&layout);
+        values(&mut table, &[(0, 1), (1, 5)]);
+        assert_eq!(values(&mut table, &[(0, 1)]), None);
+        assert_eq!((table.outage(NOW).changes.len(), table.outage(NOW).changes.len(), table.bad_count()), (2, 0, 2));
+        assert_eq!(values(&mut table, &[(0, 2)]), Some(vec![(0, Value::Int(2)), (1, Value::Int(5))]));
+    }
+
+    #[test]
+    fn bits_of_one_node_share_an_item_and_change_apart() {
+        let mut settings = settings(&["i=1", "i=1"]);
+        (settings.tags[0].common.conversion.bit, settings.tags[1].common.conversion.bit) = (Some(0), Some(1));
+        let layout = Layout::new(&settings, &[0, 1]);
+        let mut table = Table::new(&layout);
+        values(&mut table, &[(0, 0b01)]);
+        assert_eq!((layout.items.len(), values(&mut table, &[(0, 0b11)])), (1, Some(vec![(1, Value::Bool(true))])));
+    }
+
+    #[test]
+    fn an_exponent_is_read_as_often_as_its_tag_and_rescales_it() {
+        let mut settings = settings(&["i=1", "i=2"]);
+        settings.tags[0].common.conversion.exponent = Some(1);
+        settings.tags[1].common.poll = Some(Duration::from_millis(10));
+        assert!(Layout::new(&settings, &[0, 1]).items.iter().all(|item| item.poll == Duration::from_millis(10)));
+        let layout = Layout::new(&settings, &[0]);
+        let mut table = Table::new(&layout);
+        assert_eq!(values(&mut table, &[(0, 2301), (1, -1)]), Some(vec![(0, Value::Float(230.1))]));
+        assert_eq!(values(&mut table, &[(1, -2)]), Some(vec![(0, Value::Float(23.01))]));
+    }
+}

@@ -1,0 +1,185 @@
+//! Keeps one source going: connects, acquires until that fails, and connects again, for ever.
+//!
+//! After a break it takes up the same session and subscription, so the server's queues bridge the gap.
+//! A source holds one session at most: its ticket is kept on disk, and the next start closes what a kill left.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc;
+
+use super::acquire::{Handshakes, Layout, Reporter, Status, Subscription, heartbeat, poll};
+use super::error::off_thread;
+use super::security::{Route, Store};
+use super::session::{Session, Ticket};
+use super::{Error, Mode, Server, Settings};
+use crate::clock::{Backoff, sleep_until};
+use crate::source::Assignment;
+use crate::source::tag::Pulse;
+
+/// How long stopping waits for the server to close the session.
+const GOODBYE: Duration = Duration::from_secs(2);
+/// A connection that ends sooner counts as a failed attempt.
+const STEADY: Duration = Duration::from_secs(5);
+
+pub async fn run(source: Assignment<Settings>, store: Store) {
+    let Assignment { name, settings, demand, mut link } = source;
+    let acknowledgements = std::mem::replace(&mut link.acknowledgements, mpsc::channel(1).1);
+    let (layout, status) = (Layout::new(&settings, &demand.tags), Status::new(&name, &link.health));
+    let ticket = store.kept_session().and_then(|bytes| postcard::from_bytes(&bytes).ok());
+    let mut driver = Driver {
+        keeper: Keeper { server: &settings.server, store, ticket, resumable: false },
+        reporter: Reporter::new(&link, &status, &layout),
+        handshakes: Handshakes::new(&settings, &demand, &link, acknowledgements),
+        pulse: Pulse::default(),
+        session: None,
+        subscription: None,
+        stale_at: None,
+    };
+    tokio::select! {
+        () = link.stopped() => {}
+        never = driver.keep_going() => match never {},
+    }
+    if let Some(session) = &driver.session {
+        let _ = tokio::time::timeout(GOODBYE, driver.keeper.close(session)).await;
+    }
+}
+
+/// Owns the source's one session between connections.
+struct Keeper<'a> {
+    server: &'a Server,
+    store: Store,
+    ticket: Option<Ticket>,
+    /// Otherwise the ticket is only good for closing its session.
+    resumable: bool,
+}
+
+impl Keeper<'_> {
+    /// Also says whether `subscription` goes on in that session.
+    async fn connect(&mut self, subscription: Option<&Subscription>) -> Result<(Session, bool), Error> {
+        let route = Route::find(self.server, &self.store).await?;
+        if let Some(ticket) = &self.ticket
+            && let Some(session) = Session::resume(&route, ticket).await?
+        {
+            if self.resumable {
+                self.keep(Some(session.ticket.clone())).await;
+                return Ok((session, true));
+            }
+            let _ = session.close().await;
+        }
+        let session = Session::create(&route).await?;
+        let started = self.ticket.take().and_then(|ticket| ticket.started);
+        self.keep(Some(session.ticket.clone())).await;
+        let transferred = match subscription.filter(|_| started.is_some() && started == session.ticket.started) {
+            Some(subscription) => subscription.transfer(&session).await?,
+            None => false,
+        };
+        Ok((session, transferred))
+    }
+
+    async fn keep(&mut self, ticket: Option<Ticket>) {
+        let (store, bytes) = (self.store.clone(), ticket.as_ref().and_then(|ticket| postcard::to_stdvec(ticket).ok()));
+        self.ticket = ticket;
+        let keep = move || {
+            store.keep_session(bytes.as_deref());
+            Ok(())
+        };
+        let _ = off_thread(keep).await;
+    }
+
+    async fn close(&mut self, session: &Session) {
+        if session.close().await.is_ok() {
+            self.keep(None).await;
+        }
+    }
+}
+
+struct Driver<'a> {
+    keeper: Keeper<'a>,
+    reporter: Reporter<'a>,
+    handshakes: Handshakes<'a>,
+    pulse: Pulse,
+    session: Option<Session>,
+    subscription: Option<Subscription>,
+    /// Without a connection: when next to report a failed poll. `None` before the first failure.
+    stale_at: Option<Instant>,
+}
+
+impl Driver<'_> {
+    async fn keep_going(&mut self) -> Infallible {
+        let (mut backoff, mut wait) = (Backoff::default(), Duration::ZERO);
+        loop {
+            let error = match self.connect_after(wait).await {
+                Ok(session) => {
+                    let start = Instant::now();
+                    let error = self.serve(session).await;
+                    if start.elapsed() > STEADY {
+                        backoff.reset();
+                    }
+                    error
+                }
+                Err(error) => error,
+            };
+            self.reporter.status.disconnected(error.to_string());
+            self.stale_at.get_or_insert_with(Instant::now);
+            self.handshakes.fail().await;
+            wait = backoff.fail();
+        }
+    }
+
+    /// Reports the outage while it waits and tries.
+    async fn connect_after(&mut self, wait: Duration) -> Result<Session, Error> {
+        let (session, goes_on) = {
+            let mut attempt = pin!(async {
+                tokio::time::sleep(wait).await;
+                self.keeper.connect(self.subscription.as_ref()).await
+            });
+            loop {
+                tokio::select! {
+                    outcome = &mut attempt => break outcome?,
+                    () = sleep_until(self.stale_at) => self.reporter.report_outage().await,
+                }
+                self.stale_at = Some(Instant::now() + self.reporter.layout.settings().shared.poll);
+            }
+        };
+        if !goes_on && self.subscription.take().is_some() {
+            self.reporter
+                .status
+                .gap("the subscription was lost, as the server restarted or the link was down too long");
+        }
+        Ok(session)
+    }
+
+    async fn serve(&mut self, session: Session) -> Error {
+        let session = &*self.session.insert(session);
+        let Reporter { link, status, layout, .. } = self.reporter;
+        let subscribing = layout.settings().mode == Mode::Subscribe && !layout.items.is_empty();
+        let acquire = async {
+            if !subscribing {
+                return poll(session, &mut self.reporter).await;
+            }
+            let subscription = match &mut self.subscription {
+                Some(subscription) => subscription,
+                none => none.insert(Subscription::create(session, &self.reporter).await?),
+            };
+            subscription.run(session, &mut self.reporter).await
+        };
+        let error = tokio::select! {
+            Err(error) = acquire => error,
+            never = self.handshakes.run(session) => match never {},
+            never = heartbeat(session, layout.settings(), link, status, &mut self.pulse) => match never {},
+        };
+        self.stale_at = self.subscription.as_ref().map(Subscription::stale_at);
+        if matches!(error, Error::Outdated(_)) && self.subscription.take().is_some() {
+            status.gap(&error.to_string());
+        }
+        // A session in which subscribing failed half-way may hold a subscription that we know nothing of.
+        self.keeper.resumable = !subscribing || self.subscription.is_some();
+        if !self.keeper.resumable {
+            self.keeper.close(session).await;
+        }
+        self.session = None;
+        error
+    }
+}

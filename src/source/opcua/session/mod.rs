@@ -1,0 +1,186 @@
+//! A session on a channel, and the services that need one.
+//!
+//! A session outlives its connection: its [`Ticket`] takes it up again on a new one.
+
+mod attributes;
+mod learn;
+mod view;
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use opcua::core::RequestMessage;
+use opcua::types::{
+    ActivateSessionResponse, BinaryDecodable, ByteString, CloseSessionRequest, CreateSessionRequest,
+    CreateSessionResponse, DateTime, NodeId, RequestHeader, VariableId,
+};
+use serde::{Deserialize, Serialize};
+
+pub use attributes::value_of;
+
+use super::Error;
+use super::error::{off_thread, status_name};
+use super::security::Route;
+use super::wire::{self, Channel, Sample, Types};
+use crate::value::Value;
+
+pub type Namespaces = Arc<[Arc<str>]>;
+
+/// What it takes to go on with a session, or to close it, on another connection.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Ticket {
+    /// A NodeId, encoded.
+    token: Vec<u8>,
+    nonce: Vec<u8>,
+    /// When the server started, in milliseconds. A restarted one may give old ids to other clients.
+    pub started: Option<i64>,
+}
+
+/// The most operations in one request: what the server states, lowered whenever it finds a request too large.
+pub struct Limit(AtomicUsize);
+
+impl Limit {
+    fn lower_to(&self, most: usize) {
+        self.0.fetch_min(most.max(1), Relaxed);
+    }
+
+    /// Calls `request` for as many parts of `items` as it takes, and joins one result for each item.
+    pub async fn split<'a, I, O, F>(&self, mut items: &'a [I], request: impl Fn(&'a [I]) -> F) -> Result<Vec<O>, Error>
+    where
+        F: Future<Output = Result<Vec<O>, Error>>,
+    {
+        let mut results = Vec::with_capacity(items.len());
+        while !items.is_empty() {
+            let (part, rest) = items.split_at(items.len().min(self.0.load(Relaxed)));
+            match request(part).await {
+                Ok(found) if found.len() == part.len() => {
+                    results.extend(found);
+                    items = rest;
+                }
+                Ok(_) => return Err(Error::unreadable("an answer has the wrong number of results")),
+                Err(Error::Fault(status)) if part.len() > 1 && TOO_MUCH.contains(&status_name(status)) => {
+                    self.lower_to(part.len() / 2);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(results)
+    }
+}
+
+const TOO_MUCH: [&str; 4] =
+    ["BadTooManyOperations", "BadRequestTooLarge", "BadResponseTooLarge", "BadEncodingLimitsExceeded"];
+
+pub struct Session {
+    pub route: Arc<Route>,
+    pub channel: Channel,
+    pub ticket: Ticket,
+    pub monitor_limit: Limit,
+    read_limit: Limit,
+    browse_limit: Limit,
+    token: NodeId,
+    handles: AtomicUsize,
+    namespaces: Mutex<Namespaces>,
+    types: Mutex<Types>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Session {
+    fn on(channel: Channel, route: &Arc<Route>) -> Self {
+        Self {
+            route: route.clone(),
+            channel,
+            ticket: Ticket::default(),
+            monitor_limit: Limit(1000.into()),
+            read_limit: Limit(1000.into()),
+            browse_limit: Limit(100.into()),
+            token: NodeId::null(),
+            handles: AtomicUsize::new(1),
+            namespaces: Mutex::default(),
+            types: Mutex::default(),
+        }
+    }
+
+    pub async fn create(route: &Arc<Route>) -> Result<Self, Error> {
+        let mut session = Self::on(route.open().await?, route);
+        let request = CreateSessionRequest { request_header: session.header(), ..route.creation() };
+        let nonce = request.client_nonce.clone();
+        let answer: CreateSessionResponse = session.call(request).await.map_err(|error| route.explain(error))?;
+        session.ticket.token = wire::encode(&answer.authentication_token);
+        session.ticket.nonce = answer.server_nonce.as_ref().into();
+        let ready = async {
+            session.token = answer.authentication_token.clone();
+            route.verify(&answer, &nonce)?;
+            session.activate().await
+        };
+        if let Err(error) = ready.await {
+            let _ = session.close().await;
+            return Err(route.explain(error));
+        }
+        Ok(session)
+    }
+
+    /// `None` if that session cannot be had any more. An error means that the server was not reached.
+    pub async fn resume(route: &Arc<Route>, ticket: &Ticket) -> Result<Option<Self>, Error> {
+        let Ok(token) = wire::parse(&ticket.token) else { return Ok(None) };
+        let mut session = Self { token, ticket: ticket.clone(), ..Self::on(route.open().await?, route) };
+        if session.activate().await.is_ok() && session.ticket.started == ticket.started {
+            return Ok(Some(session));
+        }
+        session.channel.close().await;
+        Ok(None)
+    }
+
+    async fn activate(&mut self) -> Result<(), Error> {
+        let (route, nonce) = (self.route.clone(), ByteString::from(&self.ticket.nonce));
+        let mut request = off_thread(move || route.activation(&nonce)).await?;
+        request.request_header = self.header();
+        let answer: ActivateSessionResponse = self.call(request).await?;
+        self.ticket.nonce = answer.server_nonce.as_ref().into();
+        self.survey().await
+    }
+
+    async fn survey(&mut self) -> Result<(), Error> {
+        let nodes = [
+            VariableId::Server_ServerStatus_StartTime,
+            VariableId::Server_ServerCapabilities_OperationLimits_MaxNodesPerRead,
+            VariableId::Server_ServerCapabilities_OperationLimits_MaxMonitoredItemsPerCall,
+            VariableId::Server_ServerCapabilities_OperationLimits_MaxNodesPerBrowse,
+        ];
+        let samples = self.read_ids(&nodes.map(NodeId::from)).await?;
+        let value = |sample: &Sample| sample.reading.value.clone();
+        self.ticket.started =
+            if let Value::Time(time) = value(&samples[0]) { Some(time.as_millisecond()) } else { None };
+        for (limit, sample) in
+            [&self.read_limit, &self.monitor_limit, &self.browse_limit].into_iter().zip(&samples[1..])
+        {
+            if let Value::Int(most @ 1..1_000_000) = value(sample) {
+                limit.lower_to(most as usize);
+            }
+        }
+        self.refresh_namespaces().await
+    }
+
+    /// Its subscriptions go with it.
+    pub async fn close(&self) -> Result<(), Error> {
+        let request = CloseSessionRequest { request_header: self.header(), delete_subscriptions: true };
+        let closed = self.channel.call(request.into()).await;
+        self.channel.close().await;
+        closed.map(drop)
+    }
+
+    pub fn header(&self) -> RequestHeader {
+        RequestHeader::new(&self.token, &DateTime::now(), self.handles.fetch_add(1, Relaxed) as u32)
+    }
+
+    pub async fn call<T: BinaryDecodable>(&self, request: impl Into<RequestMessage>) -> Result<T, Error> {
+        wire::parse(&self.channel.call(request.into()).await?)
+    }
+
+    pub fn namespaces(&self) -> Namespaces {
+        lock(&self.namespaces).clone()
+    }
+}
