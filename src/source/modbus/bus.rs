@@ -1,6 +1,6 @@
 //! One connection or serial line, with one request on it at a time.
 //!
-//! A reply that comes after its time-out is never used: a TCP connection is closed on it, and on RTU a fence
+//! A reply that comes after its time-out is never used: on TCP its transaction gives it away, and on RTU a fence
 //! goes before the unit's next request. While the line or a unit is backed off, a call fails at once.
 
 use std::collections::BTreeMap;
@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use tokio::time::{sleep, sleep_until, timeout};
 
 use super::fence::Fence;
+use super::port::Port;
 use super::request::Reply;
 use super::roster::Roster;
-use super::wire::Wire;
-use super::{Fault, Line, Request};
+use super::{Fault, Line, Request, wire};
 use crate::clock::Backoff;
 
 /// Above 19,200 baud the silence between frames is fixed (MODBUS over Serial Line V1.02, 2.5.1.1).
@@ -25,7 +25,9 @@ pub struct Bus {
     line: Line,
     /// The silence between a reply and the next request.
     gap: Duration,
-    wire: Option<Wire>,
+    port: Option<Port>,
+    /// It outlives connections, as a gateway may send a late reply on the next one. `None` on RTU.
+    transaction: Option<u16>,
     quiet_until: Instant,
     /// Why the line is down, and when to try it again.
     outage: Option<(Fault, Instant)>,
@@ -38,9 +40,10 @@ impl Bus {
     pub fn new(line: Line, request_delay: Duration) -> Self {
         let frame_gap = matches!(line, Line::Serial(..)).then(|| (line.transmission(7) / 2).max(LEAST_FRAME_GAP));
         Self {
+            transaction: (!line.is_rtu()).then(|| fastrand::u16(..)),
             line,
             gap: request_delay.max(frame_gap.unwrap_or_default()),
-            wire: None,
+            port: None,
             quiet_until: Instant::now(),
             outage: None,
             backoff: Backoff::default(),
@@ -56,7 +59,7 @@ impl Bus {
         if let Some(fault) = outage.or_else(|| self.roster.resting(unit, start)) {
             return Err(fault.clone());
         }
-        let was_open = self.wire.is_some();
+        let was_open = self.port.is_some();
         let mut reply = self.fenced(unit, request, patience).await;
         // Many devices close a connection that was idle. A write is not repeated: its moment may have passed.
         if was_open && matches!((&reply, request), (Err(Fault::NotConnected(_)), Request::Read(_))) {
@@ -92,8 +95,8 @@ impl Bus {
     }
 
     async fn exchange(&mut self, unit: u8, request: &Request, patience: Duration) -> Reply {
-        let mut wire = match self.wire.take() {
-            Some(wire) => wire,
+        let port = match self.port.take() {
+            Some(port) => port,
             None => self.open(patience).await?,
         };
         if Instant::now() < self.quiet_until {
@@ -101,25 +104,27 @@ impl Bus {
         }
         let span = request.span();
         let bytes = 20 + if span.table.holds_bits() { span.count() / 8 } else { span.count() * 2 };
-        let reply = wire.exchange(unit, request, patience + self.line.transmission(bytes)).await;
+        self.transaction = self.transaction.map(|last| last.wrapping_add(1));
+        let reply =
+            wire::exchange(&port, self.transaction, unit, request, patience + self.line.transmission(bytes)).await;
         self.quiet_until = Instant::now() + self.gap;
         let owed = matches!(reply, Err(Fault::Silent | Fault::Garbled(_) | Fault::NotConnected(_)));
         if owed && self.line.is_rtu() {
             self.fences.entry(unit).or_insert_with(|| Fence::after(span));
         }
-        // A device server that has restarted says nothing until its connection is made anew.
+        // A connection that a restart or a firewall has killed looks just like a silent unit.
         let keep = matches!((&self.line, &reply), (Line::Serial(..), Err(Fault::Silent | Fault::Garbled(_))));
-        self.wire = (!owed || keep).then_some(wire);
+        self.port = (!owed || keep).then_some(port);
         reply
     }
 
-    async fn open(&mut self, patience: Duration) -> Result<Wire, Fault> {
-        let opened = timeout(patience, Wire::open(&self.line)).await;
-        let wire = opened.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
-        let wire = wire.map_err(|cause| Fault::NotConnected(format!("cannot connect: {cause}").into()))?;
+    async fn open(&mut self, patience: Duration) -> Result<Port, Fault> {
+        let opened = timeout(patience, Port::open(&self.line)).await;
+        let port = opened.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
+        let port = port.map_err(|cause| Fault::NotConnected(format!("cannot connect: {cause}").into()))?;
         if self.line.is_rtu() && self.fences.is_empty() {
             sleep(SETTLING.min(patience)).await;
         }
-        Ok(wire)
+        Ok(port)
     }
 }

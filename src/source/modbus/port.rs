@@ -1,4 +1,8 @@
-//! The socket or serial port under the Modbus library, which has no way to wait past a reply that is not its own.
+//! The socket or serial port under the Modbus library.
+//!
+//! The library gives up at the first reply that is not its own, drops whatever else it has buffered, and numbers
+//! the transactions of every connection from 0. So each call gets a [`Turn`], which hands over one frame at most,
+//! and which puts the bus's own transaction number in place of that 0.
 
 use std::io;
 use std::pin::Pin;
@@ -12,18 +16,14 @@ use tokio_serial::{SerialPortBuilderExt as _, StopBits};
 
 use super::{Line, Parity};
 
+/// A TCP frame starts with its transaction, its protocol and the length of the rest, two bytes each.
+const HEADER: usize = 6;
+
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-/// Clones are handles to one stream, which closes with the last of them.
-#[derive(Clone)]
-pub struct Port {
-    shared: Arc<Mutex<Shared>>,
-    /// The library empties its buffer at each call. Given a byte at a time, it never holds part of the next frame.
-    bytewise: bool,
-    muted: bool,
-}
+pub struct Port(Arc<Mutex<Shared>>);
 
 struct Shared {
     stream: BufReader<Box<dyn Stream>>,
@@ -48,13 +48,12 @@ impl Port {
                 Box::new(tokio_serial::new(path, serial.baud).parity(parity).stop_bits(stop_bits).open_native_async()?)
             }
         };
-        let shared = Shared { stream: BufReader::with_capacity(512, stream), received: 0 };
-        Ok(Self { shared: Arc::new(Mutex::new(shared)), bytewise: line.is_rtu(), muted: false })
+        Ok(Self(Arc::new(Mutex::new(Shared { stream: BufReader::with_capacity(512, stream), received: 0 }))))
     }
 
-    /// A handle whose writes go nowhere, so that a call on it only listens.
-    pub fn muted(&self) -> Self {
-        Self { muted: true, ..self.clone() }
+    /// `transaction` is `None` on RTU. A turn that only listens sends nothing.
+    pub fn turn(&self, transaction: Option<u16>, only_listens: bool) -> Turn {
+        Turn { port: Self(self.0.clone()), transaction, only_listens, written: 0, read: 0, length: 0 }
     }
 
     /// How many bytes have been read so far.
@@ -63,48 +62,77 @@ impl Port {
     }
 
     /// Throws away what has arrived. The bound is for a line that never stops talking.
-    pub fn discard(&mut self) -> io::Result<()> {
-        for _ in 0..4096 {
-            let Some(byte) = tokio::task::unconstrained(self.read_u8()).now_or_never() else { break };
-            byte?;
-        }
-        Ok(())
+    pub fn discard(&self) -> io::Result<()> {
+        let mut turn = self.turn(None, true);
+        let bytes = std::iter::from_fn(|| tokio::task::unconstrained(turn.read_u8()).now_or_never());
+        bytes.take(4096).try_for_each(|byte| byte.map(drop))
     }
 
     fn lock(&self) -> MutexGuard<'_, Shared> {
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl std::fmt::Debug for Port {
+/// The port, for one call of the library.
+pub struct Turn {
+    port: Port,
+    transaction: Option<u16>,
+    only_listens: bool,
+    written: usize,
+    read: usize,
+    /// What a TCP header says follows it.
+    length: usize,
+}
+
+impl Turn {
+    /// Turns the library's transaction 0 into ours, and ours back into 0.
+    fn renumber(&self, position: usize, byte: u8) -> u8 {
+        byte ^ self.transaction.unwrap_or(0).to_be_bytes().get(position).unwrap_or(&0)
+    }
+}
+
+impl std::fmt::Debug for Turn {
     fn fmt(&self, to: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        to.write_str("Port")
+        to.write_str("Turn")
     }
 }
 
-impl AsyncRead for Port {
+impl AsyncRead for Turn {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let mut shared = self.lock();
+        let turn = self.get_mut();
+        let mut shared = turn.port.lock();
         let bytes = ready!(Pin::new(&mut shared.stream).poll_fill_buf(context))?;
-        if bytes.is_empty() {
+        let Some(first) = bytes.first().copied() else {
             // Left to itself, the library reports the end of the stream as whatever error the thread had last.
             return Poll::Ready(Err(io::Error::new(io::ErrorKind::ConnectionAborted, "closed by the other end")));
-        }
-        let count = bytes.len().min(into.remaining()).min(if self.bytewise { 1 } else { usize::MAX });
+        };
+        // Only a TCP frame past its header is known to go on beyond the next byte.
+        let in_body = turn.transaction.is_some() && turn.read >= HEADER;
+        let most = if in_body { (HEADER + turn.length).saturating_sub(turn.read).max(1) } else { 1 };
+        let count = bytes.len().min(into.remaining()).min(most);
         into.put_slice(&bytes[..count]);
+        if !in_body && count == 1 {
+            let last = into.filled().len() - 1;
+            into.filled_mut()[last] = turn.renumber(turn.read, first);
+            turn.length = (turn.length << 8 | usize::from(first)) & 0xFFFF;
+        }
         Pin::new(&mut shared.stream).consume(count);
         shared.received += count as u64;
+        turn.read += count;
         Poll::Ready(Ok(()))
     }
 }
 
-impl AsyncWrite for Port {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        if self.muted {
-            Poll::Ready(Ok(bytes.len()))
-        } else {
-            Pin::new(&mut self.lock().stream).poll_write(context, bytes)
+impl AsyncWrite for Turn {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        if self.only_listens {
+            return Poll::Ready(Ok(bytes.len()));
         }
+        let bytes: Vec<u8> =
+            (self.written..).zip(bytes).map(|(position, byte)| self.renumber(position, *byte)).collect();
+        let count = ready!(Pin::new(&mut self.port.lock().stream).poll_write(context, &bytes))?;
+        self.written += count;
+        Poll::Ready(Ok(count))
     }
 
     /// Nothing is buffered here, and flushing a serial port blocks the thread until the last bit has left.

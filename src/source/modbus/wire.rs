@@ -1,51 +1,29 @@
-//! One request and its reply on an open line. A reply counts only if its unit, function and length are the request's.
+//! One request and its reply. A reply counts only if its transaction, unit, function and length are the request's.
 
 use std::io;
 use std::time::Duration;
 
 use tokio::time::timeout;
 use tokio_modbus::client::{Client as _, Context, rtu, tcp};
-use tokio_modbus::prelude::SlaveContext as _;
 use tokio_modbus::{Error, ProtocolError, Request as Pdu, Response, Slave};
 
 use super::port::Port;
 use super::request::Reply;
-use super::{Fault, Line, Request, Table};
+use super::{Fault, Request, Table};
 
-pub enum Wire {
-    Tcp(Context),
-    Rtu(Port),
-}
-
-impl Wire {
-    pub async fn open(line: &Line) -> io::Result<Self> {
-        let port = Port::open(line).await?;
-        Ok(if line.is_rtu() { Self::Rtu(port) } else { Self::Tcp(tcp::attach(port)) })
+/// Listens past noise and other requests' late replies, for as long as `patience` lasts. `transaction` is `None` on RTU.
+pub async fn exchange(port: &Port, transaction: Option<u16>, unit: u8, request: &Request, patience: Duration) -> Reply {
+    if transaction.is_none() {
+        port.discard().map_err(lost)?;
     }
-
-    pub async fn exchange(&mut self, unit: u8, request: &Request, patience: Duration) -> Reply {
-        match self {
-            Self::Tcp(context) => {
-                context.set_slave(Slave(unit));
-                timeout(patience, call(context, request)).await.unwrap_or(Err(Fault::Silent))
-            }
-            Self::Rtu(port) => exchange_rtu(port, unit, request, patience).await,
-        }
-    }
-}
-
-/// Listens past noise and other requests' late replies, for as long as `patience` lasts.
-async fn exchange_rtu(port: &mut Port, unit: u8, request: &Request, patience: Duration) -> Reply {
-    port.discard().map_err(lost)?;
     let (before, mut stray) = (port.received(), None);
     let listen = async {
-        let mut handle = port.clone();
         loop {
-            match call(&mut rtu::attach_slave(handle, Slave(unit)), request).await {
+            let attach = if transaction.is_some() { tcp::attach_slave } else { rtu::attach_slave };
+            match call(&mut attach(port.turn(transaction, stray.is_some()), Slave(unit)), request).await {
                 Err(fault @ Fault::Garbled(_)) => stray = Some(fault),
                 reply => return reply,
             }
-            handle = port.muted();
         }
     };
     let reply = timeout(patience, listen).await;

@@ -1,7 +1,13 @@
 //! Modbus against pymodbus, and against a mock where a device has to misbehave.
 
-#[allow(dead_code, reason = "it serves the tests of other modules too")]
+mod agent;
+mod commissioning;
+mod faults;
+mod mock;
+pub mod parts;
 pub mod peer;
+mod replies;
 mod rig;
+mod tag_lists;
 mod values;
 mod writes;
