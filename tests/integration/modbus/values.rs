@@ -119,3 +119,12 @@ async fn a_tag_with_its_own_poll_is_read_at_its_own_rate() {
     rig.run_cycles(50).await;
     assert_eq!(peer.take_requests().iter().filter(|seen| seen.address + seen.count > 1).count(), 1);
 }
+
+#[tokio::test]
+async fn every_cycle_reads_once_and_reports_what_it_read() {
+    let peer = Peer::start();
+    peer.count_reads();
+    let mut rig = Rig::start(&source(&peer.url(), "poll = '1ms'", "reads = { address = 'holding:0', type = 'u32' }"));
+    rig.run_cycles(100).await;
+    assert_eq!(rig.history["reads"], Vec::from_iter(1..=100));
+}
