@@ -151,8 +151,9 @@ impl Demo {
         self.devices.plant.lock().station.made
     }
 
+    /// How far the subscriber has come, so that a lost part does not hold the story up.
     fn received(&self) -> u32 {
-        self.tally.lock().parts()
+        self.tally.lock().highest_part()
     }
 
     /// `due` parts should have arrived by now.
@@ -161,7 +162,7 @@ impl Demo {
         Scene {
             order: self.parts,
             made: plant.station.made,
-            waiting: plant.station.acknowledged.saturating_sub(tally.parts()),
+            waiting: plant.station.acknowledged.saturating_sub(tally.highest_part()),
             received: tally.parts(),
             requests: plant.requests,
             temperature: plant.oven_zones()[0],

@@ -85,6 +85,10 @@ impl Tally {
         self.parts.seen.len() as u32
     }
 
+    pub fn highest_part(&self) -> u32 {
+        self.parts.highest().try_into().unwrap_or(u32::MAX)
+    }
+
     /// `due` parts should have arrived by now. A fault that shows in both series counts once.
     pub fn faults(&self, due: u32) -> Faults {
         Faults {
