@@ -127,6 +127,9 @@ fn is_installed(path: &Path) -> bool {
 /// Reads on past every error, and only then gives up.
 fn settings(root: &Node, problems: &Problems) -> Option<(Settings, tests::Tests)> {
     let file = Item::new("", root, Shape::Table(KEYS), problems).section()?;
+    if root.entries().is_empty() {
+        file.error("it is empty").help("`plantpost init NAME` writes a file to start from");
+    }
     let (name, state_dir) = (name(&root.place.file.path), location(root, problems).map(|found| found.state_dir));
     let agent = file.section("agent");
     let mut dispatch = dispatch_settings(&name, agent);

@@ -82,7 +82,8 @@ impl<'a> Item<'a> {
     }
 
     pub fn text(self) -> Option<&'a str> {
-        self.as_text().or_else(|| self.expected("text", format_args!("write it in quotes: {} = \"...\"", self.key)))
+        let help = if self.is_list() || self.is_table() { "write one value, in quotes" } else { "put it in quotes" };
+        self.as_text().or_else(|| self.expected("text", help))
     }
 
     /// Text that `parse` accepts. Its error is the problem's message.

@@ -45,7 +45,10 @@ impl Node {
             let place = file.place(error.span().unwrap_or(0..0));
             // A line's later errors follow from its first.
             if lines.insert(place.line()) {
-                problems.error(&place, error.message()).help(syntax_help(error.message())).quote_to(quotable(&place));
+                problems
+                    .error(&place, error.message())
+                    .help(syntax_help(error.message(), &place))
+                    .quote_to(quotable(&place));
             }
         }
         Self { place: file.place(0..0), data: convert_table(table.get_ref(), &|span| file.place(span), problems) }
@@ -135,8 +138,13 @@ fn quotable(place: &Place) -> usize {
     if is_known { usize::MAX } else { start + line.find('=').map_or(0, |sign| sign + 1) }
 }
 
-fn syntax_help(message: &str) -> &'static str {
-    if message.contains("duplicate") {
+fn syntax_help(message: &str, place: &Place) -> &'static str {
+    let (_, line) = place.first_line();
+    if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        "this line has a no-break space, as text copied from a web page or a manual may; type its spaces again"
+    } else if message.contains("unquoted key") {
+        "a name with other characters goes in straight quotes: \"größe\" = ..."
+    } else if message.contains("duplicate") {
         "a key or a [table] may stand only once; merge the two, or rename one"
     } else if message.contains("escape") {
         "text with a backslash goes in single quotes: 'C:\\data'"
