@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::lane::{Entry, Lane, State};
 use super::outlet::Cargo;
 use super::queue_clock::after;
-use super::{Dispatch, NEVER, sweep};
+use super::{Dispatch, NEVER, retained, sweep};
 use crate::queue::{Age, Key, LaneId, LaneKind, Position, Record};
 
 /// Enough to keep an EOIO lane busy for as long as a commit takes.
@@ -104,9 +104,9 @@ impl Dispatch {
             let key = Key { lane: id, position };
             let held = self.stands_still(record) || record.message.route.qos > self.outlets[outlet].highest_qos();
             let rests_until = self.rests_until(outlet, lane, position, record);
-            if sweep::due(&self.settings, lane.kind(), record) <= self.backlog.age() {
-                let record = record.clone();
-                self.expire(key, record, sweep::TOO_OLD);
+            let too_old = sweep::due(&self.settings, lane.kind(), record) <= self.backlog.age();
+            if too_old || self.is_superseded(outlet, record) {
+                self.expire(key, record.clone(), if too_old { sweep::TOO_OLD } else { retained::SUPERSEDED });
             } else if held && matches!(lane.kind(), LaneKind::Parallel { .. }) {
                 let record = self.backlog.take(key)?;
                 self.backlog.rest(record);
@@ -138,18 +138,24 @@ impl Dispatch {
             self.wake_at(due);
             return None;
         }
-        let (eoio, qos, strikes) = (lane.is_eoio(), entry.record.message.route.qos, entry.poison);
-        let mut cargo = Cargo { lane: first.lane, members, eoio, bundled, ..Cargo::default() };
-        if strikes {
+        let (qos, mut cargo) = (entry.record.message.route.qos, self.cargo(first.lane, members, bundled)?);
+        if entry.poison {
             cargo.suspect_at_once();
         }
-        if eoio && self.outlets[outlet].destination.receipts.is_some() {
+        if cargo.eoio && self.outlets[outlet].destination.receipts.is_some() {
             cargo.settled = self.stamp(&cargo);
         }
         let id = self.outlets[outlet].session.claim(qos, cargo.clone());
         self.set_states(&cargo, State::Claimed(id));
         self.set_unsent(first, true);
         Some(())
+    }
+
+    pub(super) fn cargo(&self, lane: LaneId, members: Vec<Position>, bundled: bool) -> Option<Cargo> {
+        let last = &self.backlog.entry(Key { lane, position: *members.last()? })?.record;
+        let (route, eoio) = (&last.message.route, last.message.route.eoio.is_some());
+        let retained = (route.retain && !eoio).then(|| (route.topic.clone(), last.born));
+        Some(Cargo { lane, members, eoio, bundled, retained, ..Cargo::default() })
     }
 
     fn bundles(&self, record: &Record) -> bool {
@@ -171,6 +177,9 @@ impl Dispatch {
             let joins = record.message.route == message.route
                 && (!lane.is_eoio() || neighbour == members.last())
                 && self.bundles(record)
+                && (!message.route.retain
+                    || lane.is_eoio()
+                    || members.last().is_none_or(|last| lane.head()[last].record.born < record.born))
                 && !self.stands_still(record)
                 && self.rests_until(index, lane, position, record) <= self.backlog.age()
                 && sweep::due(&self.settings, lane.kind(), record) > self.backlog.age();

@@ -46,6 +46,8 @@ impl Dispatch {
         }
         if cargo.eoio {
             self.withdraw_unsent();
+        } else if cargo.retained.is_some() {
+            self.outlets[index].retained_refusal = self.commits.next();
         }
         if let Some(kept) = self.outlets[index].session.cargo_mut(id) {
             *kept = cargo;

@@ -23,6 +23,8 @@ pub struct Cargo {
     pub bundled: bool,
     /// With receipts, the `settled` that it is stamped with.
     pub settled: Option<u64>,
+    /// For non-EOIO retained messages, their topic and the `born` of the newest.
+    pub retained: Option<(Arc<str>, Position)>,
     /// The broker has refused it, so by the specification it holds no copy.
     pub refused: bool,
     /// Times that a resend found the broker's window still full of other exchanges.
@@ -62,6 +64,8 @@ pub struct Outlet {
     pub poisons: VecDeque<Poison>,
     /// The commit that records the loss of the last session.
     pub loss: Ticket,
+    /// The commit that records the last refusal of a retained message.
+    pub retained_refusal: Ticket,
     pub next_attempt_count: Age,
     /// `None` while the resource monitor runs.
     pub next_monitor: Option<Age>,
@@ -101,6 +105,7 @@ impl Outlet {
             on_trial: None,
             poisons: VecDeque::new(),
             loss: Ticket::default(),
+            retained_refusal: Ticket::default(),
             next_attempt_count: 0,
             next_monitor: Some(0),
             announced: "",

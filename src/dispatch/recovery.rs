@@ -33,8 +33,7 @@ impl Dispatch {
 
     fn cargo_of(&self, saved: SavedExchange) -> Option<Cargo> {
         let SavedExchange { lane, members, bundled, settled, .. } = saved;
-        let eoio = self.backlog.lanes().get(&lane)?.is_eoio();
-        (!members.is_empty()).then(|| Cargo { lane, members, eoio, bundled, settled, ..Cargo::default() })
+        Some(Cargo { settled, ..self.cargo(lane, members, bundled)? })
     }
 
     fn restore_exchange(&mut self, outlet: usize, saved: SavedExchange) {

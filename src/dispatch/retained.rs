@@ -1,10 +1,16 @@
-//! Remembers the newest retained message sent to each topic, so that an older one never replaces it.
+//! Keeps an older retained message from replacing a newer one.
+//!
+//! Non-EOIO retained messages to one topic are claimed oldest first, and each is sent once the one before
+//! it is accepted. One that comes up after a newer one, having been refused or outranked, is superseded.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::Dispatch;
+use super::outlet::Cargo;
 use crate::queue::{Change, Position, Record};
 
+pub const SUPERSEDED: &str = "superseded: a newer retained message has gone to its topic";
 /// Beyond this many topics, the older half is forgotten.
 const MOST_TOPICS: usize = 100_000;
 
@@ -25,7 +31,7 @@ impl Retained {
         Self { newest, changed: BTreeSet::new() }
     }
 
-    pub fn is_superseded(&self, record: &Record) -> bool {
+    fn is_superseded(&self, record: &Record) -> bool {
         topic(record).and_then(|topic| self.newest.get(&topic)).is_some_and(|&newest| newest > record.born)
     }
 
@@ -54,5 +60,28 @@ impl Retained {
 
     fn forget_before(&mut self, position: Position) {
         self.changed.extend(self.newest.extract_if(.., |_, born| *born < position).map(|(topic, _)| topic));
+    }
+}
+
+impl Dispatch {
+    /// The `born` of each open exchange of retained messages to a topic, and whether it is accepted.
+    fn open_to(&self, outlet: usize, topic: &str) -> impl Iterator<Item = (Position, bool)> {
+        self.outlets[outlet].session.exchanges().values().filter_map(move |exchange| {
+            let (to, born) = exchange.cargo.as_ref()?.retained.as_ref()?;
+            (**to == *topic).then_some((*born, exchange.is_accepted()))
+        })
+    }
+
+    pub(super) fn is_superseded(&self, outlet: usize, record: &Record) -> bool {
+        let newer_is_open = || self.open_to(outlet, &record.message.route.topic).any(|(born, _)| born > record.born);
+        record.message.route.retain && (self.retained.is_superseded(record) || newer_is_open())
+    }
+
+    /// A refusal must be on disk first, or after a crash the older message would be sent again as if new.
+    pub(super) fn waits_for_older(&self, outlet: usize, cargo: &Cargo) -> bool {
+        cargo.retained.as_ref().is_some_and(|(topic, born)| {
+            !self.commits.is_durable(self.outlets[outlet].retained_refusal)
+                || self.open_to(outlet, topic).any(|(other, accepted)| other < *born && !accepted)
+        })
     }
 }

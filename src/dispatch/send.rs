@@ -63,30 +63,38 @@ impl Dispatch {
             let (_, cargo) = self.outlets[outlet].exchange(id)?;
             if entry.retry_at > self.backlog.age() {
                 *wake = entry.retry_at.min(*wake);
-            } else if !(cargo.refused && self.stands_still(&entry.record)) {
-                let open = !lane.is_eoio() || self.gate_is_open(outlet, lane, position, cargo.settled.is_some());
+            } else if !(cargo.refused && self.stands_still(&entry.record) || self.waits_for_older(outlet, cargo)) {
+                let open = !lane.is_eoio() || self.gate_is_open(outlet, lane, position, id)?;
                 return (open && self.outlets[outlet].session.may_publish(id)).then_some((entry, id));
             }
-            if lane.is_eoio() {
+            if lane.is_eoio() && cargo.settled.is_none() {
                 break;
             }
         }
         None
     }
 
-    fn gate_is_open(&self, outlet: usize, lane: &Lane, position: Position, has_receipts: bool) -> bool {
-        if lane.ready().next().is_some_and(|(ready, _)| ready < position) {
-            return false;
-        }
-        let Some((_, before)) = lane.head().range(..position).next_back() else { return true };
+    fn gate_is_open(&self, outlet: usize, lane: &Lane, position: Position, id: PacketId) -> Option<bool> {
+        let Some((_, before)) = lane.head().range(..position).next_back() else { return Some(true) };
         let (route, route_before) = (&lane.head()[&position].record.message.route, &before.record.message.route);
         if route.destination != route_before.destination {
-            return false;
+            return Some(false);
         }
-        let State::Claimed(id) = before.state() else { return has_receipts };
-        self.outlets[outlet].exchange(id).is_some_and(|(exchange, _)| match has_receipts {
-            true => exchange.stage() != Stage::Claimed,
-            false => exchange.is_accepted() && route.qos == route_before.qos,
+        let (exchange, cargo) = self.outlets[outlet].exchange(id)?;
+        let has_receipts = cargo.settled.is_some();
+        // It may be filling the broker's window, which those before it need in order to be sent again.
+        if has_receipts && exchange.may_have_left() {
+            return Some(true);
+        }
+        if lane.ready().next().is_some_and(|(ready, _)| ready < position) {
+            return Some(false);
+        }
+        let State::Claimed(id_before) = before.state() else { return Some(has_receipts) };
+        let (before, _) = self.outlets[outlet].exchange(id_before)?;
+        Some(if has_receipts {
+            before.stage() != Stage::Claimed
+        } else {
+            before.is_accepted() && route.qos == route_before.qos
         })
     }
 
@@ -95,15 +103,11 @@ impl Dispatch {
         let (exchange, cargo) = outlet.exchange(id)?;
         let records: Vec<_> = cargo.keys().filter_map(|key| Some(&self.backlog.entry(key)?.record)).collect();
         let newest = (*records.last()?).clone();
-        // A resend is dropped by a broker that has the first copy, and is in its old order for one that has not.
-        let is_resend = exchange.may_have_left() && !cargo.refused;
-        if !cargo.eoio && !is_resend && self.retained.is_superseded(&newest) {
-            return self.supersede(index, id);
-        }
         let stream = self.backlog.stream(&newest.message.route).map(|stream| stream.id);
         let publish = envelope::publish(&self.settings.agent, &outlet.destination, stream, cargo, &records);
         let (first, eoio, size) = (cargo.first(), cargo.eoio, publish.payload.len());
-        let known_poison = outlet.known_poison(&publish, self.backlog.age()).filter(|_| !eoio && !is_resend);
+        let known_poison =
+            outlet.known_poison(&publish, self.backlog.age()).filter(|_| !eoio && !exchange.may_have_left());
         let outlet = &mut self.outlets[index];
         outlet.session.cargo_mut(id)?.size = size;
         match known_poison.map_or_else(|| outlet.session.publish(id, publish), Err) {
@@ -114,14 +118,6 @@ impl Dispatch {
                 self.retained.mark(&newest);
             }
             Err(refusal) => self.handle_refusal(index, id, &refusal),
-        }
-        Some(())
-    }
-
-    fn supersede(&mut self, outlet: usize, id: PacketId) -> Option<()> {
-        for key in self.withdraw(outlet, id)?.keys() {
-            let record = self.backlog.entry(key)?.record.clone();
-            self.expire(key, record, "superseded: a newer retained message has been sent to its topic");
         }
         Some(())
     }
