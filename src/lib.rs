@@ -9,6 +9,7 @@ pub mod demo;
 pub mod config;
 
 pub mod agent;
+pub mod consumer;
 
 pub mod source;
 

@@ -13,6 +13,7 @@ pub mod output;
 mod pause;
 mod queue;
 mod read;
+mod receive;
 mod run;
 mod schema;
 #[cfg(feature = "demo")]
@@ -60,6 +61,8 @@ enum Command {
     Tap(tap::Args),
     /// Run the tests in an agent file, touching no network
     Test(test::Args),
+    /// Append messages to a file exactly once, and send receipts
+    Receive(receive::Args),
     /// Write a starter agent file
     Init(init::Args),
     /// Print the JSON Schema of agent files
@@ -87,6 +90,7 @@ pub fn main() -> ExitCode {
         Command::Trust(args) => trust::run(args),
         Command::Tap(args) => tap::run(args),
         Command::Test(args) => test::run(args),
+        Command::Receive(args) => receive::run(args),
         Command::Init(args) => init::run(args),
         Command::Schema(args) => schema::run(args),
         Command::Completions { shell } => completions(shell),

@@ -59,6 +59,14 @@ pub fn check_topic(topic: &str) -> Result<(), String> {
     check_string("topic", topic)
 }
 
+/// Whether a client may subscribe to `filter`.
+pub fn check_filter(filter: &str) -> Result<(), String> {
+    if !rumqttc::valid_filter(filter) {
+        return Err("`+` and `#` must each be a whole level of a topic filter, and `#` the last".into());
+    }
+    check_string("topic filter", filter)
+}
+
 /// Whether a topic filter, with its `+` and `#`, covers `topic`.
 pub fn topic_matches(topic: &str, filter: &str) -> bool {
     let mut levels = topic.split('/');

@@ -1,0 +1,93 @@
+//! `plantpost receive`.
+
+use std::path::PathBuf;
+
+use clap::builder::TypedValueParser as _;
+use tracing::level_filters::LevelFilter;
+
+use super::{Failure, Outcome, block_on, logging};
+use crate::config::files::read_text;
+use crate::consumer;
+use crate::message::Qos;
+use crate::mqtt::{self, Protocol, Tls, Verifier};
+use crate::secret::Secret;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The broker: mqtt://HOST:PORT, or mqtts://, ws:// or wss://
+    url: String,
+    /// A topic filter. Give as many as cover all of a stream's topics
+    #[arg(long = "topic", short, required = true, value_name = "FILTER", value_parser = filter)]
+    topics: Vec<String>,
+    /// The file to append to, one envelope a line. FILE.state is kept beside it
+    #[arg(long, short, value_name = "FILE")]
+    output: PathBuf,
+    /// Take only messages signed by this Ed25519 public key, in PEM form
+    #[arg(long, value_name = "KEY")]
+    verify: Option<PathBuf>,
+    /// The subscription's QoS. Repeats are dropped at either
+    #[arg(long, default_value = "1", value_parser = clap::builder::PossibleValuesParser::new(["1", "2"])
+        .map(|level| if level == "1" { Qos::AtLeastOnce } else { Qos::ExactlyOnce }))]
+    qos: Qos,
+    /// The MQTT version
+    #[arg(long, default_value = "5", value_parser = clap::builder::PossibleValuesParser::new(["5", "3.1.1"])
+        .map(|name| if name == "5" { Protocol::V5 } else { Protocol::V311 }))]
+    protocol: Protocol,
+    /// By default, one that belongs to the output file
+    #[arg(long, value_name = "ID")]
+    client_id: Option<String>,
+    /// The user to log in as
+    #[arg(long, value_name = "NAME")]
+    username: Option<String>,
+    /// A file that holds the password. Or set PLANTPOST_PASSWORD
+    #[arg(long, value_name = "FILE")]
+    password_file: Option<PathBuf>,
+    /// PEM certificates to trust in place of the system's
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// A PEM client certificate
+    #[arg(long, value_name = "FILE", requires = "key_file")]
+    cert_file: Option<PathBuf>,
+    /// The private key of the client certificate
+    #[arg(long, value_name = "FILE", requires = "cert_file")]
+    key_file: Option<PathBuf>,
+    /// A protocol name to offer in the TLS handshake
+    #[arg(long, value_name = "NAME")]
+    alpn: Vec<String>,
+}
+
+fn filter(text: &str) -> Result<String, String> {
+    mqtt::check_filter(text).map(|()| text.into())
+}
+
+pub fn run(args: Args) -> Outcome {
+    logging::start(LevelFilter::INFO);
+    let settings = settings(args).map_err(|problem| Failure::new(Failure::CONFIG, problem))?;
+    block_on(async { Ok(consumer::run(settings).await?) })
+}
+
+fn settings(args: Args) -> Result<consumer::Settings, String> {
+    let Args { protocol, client_id, username, ca_file, alpn, .. } = args;
+    let endpoint: mqtt::Endpoint = args.url.parse()?;
+    let tls = Tls { ca_file, identity: args.cert_file.zip(args.key_file), alpn };
+    if endpoint.scheme.is_secure() {
+        tls.check()?;
+    } else if tls != Tls::default() {
+        return Err("the TLS options need a URL that begins with mqtts:// or wss://".into());
+    }
+    if protocol == Protocol::V311 && args.verify.is_some() {
+        return Err("--verify needs MQTT 5: signatures travel in user properties".into());
+    }
+    let password = match &args.password_file {
+        Some(path) => Some(read_text(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?),
+        None => std::env::var("PLANTPOST_PASSWORD").ok(),
+    };
+    let password = password.map(|text| Secret::new(text.trim_end_matches(['\r', '\n'])));
+    Ok(consumer::Settings {
+        mqtt: mqtt::Settings { protocol, client_id, username, password, tls, ..mqtt::Settings::new(endpoint) },
+        topics: args.topics,
+        qos: args.qos,
+        output: args.output,
+        verifier: args.verify.as_deref().map(Verifier::read).transpose()?,
+    })
+}
