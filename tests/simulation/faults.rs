@@ -1,0 +1,133 @@
+//! What goes wrong, and how it is all put right.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+use crate::scenario::TOPICS;
+use crate::world::World;
+
+impl World<'_> {
+    pub fn inject_fault(&mut self) {
+        let side = self.random.usize(..2);
+        let name = match self.random.u8(..32) {
+            0..4 => self.crash(false, false),
+            4..8 => self.crash(true, false),
+            8..11 => self.crash(true, true),
+            11 => self.crash(false, true),
+            12..14 => {
+                self.disk.state().countdown = Some(self.random.u32(..30));
+                "an I/O error"
+            }
+            14 => {
+                self.disk.state().full ^= true;
+                "a disk that fills or clears"
+            }
+            15..18 => {
+                self.links[side].cut(&mut self.random);
+                "a cut link"
+            }
+            18 => {
+                self.links[side].silence();
+                "a silent link"
+            }
+            19..23 => self.upset_broker(side),
+            23 => self.jump_clock(),
+            24 => self.reload(),
+            25 if self.scenario.receipts => self.upset_consumer(),
+            26..30 if self.scenario.has_operator => self.meddle(),
+            _ => return self.heal(),
+        };
+        self.checker.tally.fault(name);
+    }
+
+    fn crash(&mut self, power_cut: bool, during_a_commit: bool) -> &'static str {
+        if during_a_commit {
+            self.disk.state().countdown = Some(self.random.u32(..12));
+            self.run_job();
+        }
+        self.end_agent();
+        if power_cut {
+            self.disk.cut_power(&mut self.random);
+            self.links.iter_mut().for_each(|link| link.cut(&mut self.random));
+        }
+        // The plant goes on while the agent is down.
+        (0..self.random.u8(..12)).for_each(|_| self.step_plant());
+        self.now = self.now.after(Duration::from_millis(self.random.u64(..3000)));
+        match (power_cut, during_a_commit) {
+            (false, false) => "a kill",
+            (false, true) => "a kill during a commit",
+            (true, false) => "a power cut",
+            (true, true) => "a power cut during a commit",
+        }
+    }
+
+    fn upset_broker(&mut self, side: usize) -> &'static str {
+        let (broker, topic) = (&mut self.brokers[side], TOPICS[self.random.usize(..TOPICS.len())]);
+        match self.random.u8(..7) {
+            0..3 if self.scenario.loses_sessions => {
+                broker.lose_sessions(&mut self.checker);
+                self.links[side].cut(&mut self.random);
+                "a lost session"
+            }
+            0 | 3 => {
+                broker.is_up = false;
+                self.links[side].cut(&mut self.random);
+                "a broker outage"
+            }
+            1 | 4 => {
+                broker.moodiness = 0.15;
+                "a broker that refuses at random"
+            }
+            5 => {
+                broker.chokes_on = Some(topic);
+                "a broker that chokes on a topic"
+            }
+            _ => {
+                broker.denied.insert(topic);
+                "a denied topic"
+            }
+        }
+    }
+
+    fn upset_consumer(&mut self) -> &'static str {
+        self.consumer.crash();
+        (self.consumer.bad_luck, self.consumer.is_down) = (0.1, self.random.u8(..3) == 0);
+        "a consumer that crashes"
+    }
+
+    fn jump_clock(&mut self) -> &'static str {
+        self.now.wall = match self.random.u8(..3) {
+            0 => jiff::Timestamp::UNIX_EPOCH,
+            1 => "2031-05-05T00:00:00Z".parse().unwrap(),
+            _ => self.now.wall + SignedDuration::from_hours(self.random.i64(-48..48)),
+        };
+        self.has_jumped = true;
+        "a jump of the clock"
+    }
+
+    fn reload(&mut self) -> &'static str {
+        self.scenario.threads = [1, 3, 16, 1000][self.random.usize(..4)];
+        self.scenario.edge_to = ["a", "b"][self.random.usize(..2)];
+        if self.scenario.loses_sessions && self.random.bool() {
+            self.scenario.client_id += 1;
+            self.checker.session_may_be_abandoned();
+        }
+        self.settings = self.scenario.settings();
+        self.with_core(|core| core.stop());
+        "a reload"
+    }
+
+    pub fn heal(&mut self) {
+        trace!("all is well again");
+        for broker in &mut self.brokers {
+            (broker.is_up, broker.chokes_on, broker.moodiness) = (true, None, 0.0);
+            broker.denied.clear();
+        }
+        (self.consumer.bad_luck, self.consumer.is_down) = (0.0, false);
+        let mut disk = self.disk.state();
+        (disk.full, disk.countdown) = (false, None);
+        drop(disk);
+        self.with_core(|core| core.dispatch().set_disk(plantpost::queue::Room::Enough));
+    }
+}

@@ -1,0 +1,120 @@
+//! The link between the agent and one broker.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use fastrand::Rng;
+use plantpost::mqtt::Connection;
+
+use crate::broker::Broker;
+use crate::checker::Checker;
+use crate::wire;
+
+#[derive(Default)]
+pub struct Link {
+    /// The agent's name for the connection that it has, or is dialling.
+    attempt: Option<u64>,
+    dialling: bool,
+    /// It outlives the agent's end: what was written before a crash may still arrive.
+    pipe: Option<Pipe>,
+}
+
+#[derive(Default)]
+struct Pipe {
+    to_broker: VecDeque<u8>,
+    at_broker: VecDeque<u8>,
+    to_agent: VecDeque<u8>,
+    greeted: bool,
+    closed: bool,
+    silent: bool,
+}
+
+/// Some or all of the bytes.
+fn some(bytes: &mut VecDeque<u8>, random: &mut Rng) -> Vec<u8> {
+    let count = if random.u8(..3) == 0 { random.usize(1..=bytes.len()) } else { bytes.len() };
+    let taken = bytes.make_contiguous()[..count].to_vec();
+    bytes.drain(..count);
+    taken
+}
+
+impl Link {
+    /// Does what the product's transport does after each turn of the loop.
+    pub fn follow(&mut self, connection: &mut Connection) {
+        if self.attempt != connection.wanted() {
+            self.attempt = connection.wanted();
+            self.dialling = self.attempt.is_some();
+        }
+        if let Some(pipe) = self.pipe.as_mut().filter(|_| self.attempt.is_some() && !self.dialling) {
+            pipe.to_broker.extend(&connection.output().split()[..]);
+        }
+    }
+
+    pub fn agent_gone(&mut self) {
+        (self.attempt, self.dialling) = (None, false);
+    }
+
+    pub fn cut(&mut self, random: &mut Rng) {
+        if let Some(pipe) = &mut self.pipe {
+            pipe.to_agent.truncate(random.usize(..=pipe.to_agent.len()));
+            pipe.closed = true;
+        }
+    }
+
+    pub fn silence(&mut self) {
+        self.pipe.iter_mut().for_each(|pipe| pipe.silent = true);
+    }
+
+    pub fn tell_agent(&mut self, topic: &str, payload: &[u8]) {
+        // Only once CONNECT has been answered.
+        if let Some(pipe) = self.pipe.as_mut().filter(|pipe| pipe.greeted && !pipe.closed) {
+            pipe.to_agent.extend(wire::publish(topic, payload));
+        }
+    }
+
+    /// Returns whether anything moved.
+    pub fn towards_broker(&mut self, broker: &mut Broker, random: &mut Rng, checker: &mut Checker<'_>) -> bool {
+        let usable = |pipe: &&mut Pipe| !pipe.closed && !pipe.silent && !pipe.to_broker.is_empty();
+        let Some(pipe) = self.pipe.as_mut().filter(usable) else { return false };
+        pipe.at_broker.extend(&some(&mut pipe.to_broker, random));
+        while let Some(packet) = wire::read(&mut pipe.at_broker).filter(|_| !pipe.closed) {
+            trace!("  broker takes {}", wire::describe(&packet));
+            pipe.greeted = true;
+            match broker.handle(packet, random, checker) {
+                Some(answer) => {
+                    trace!("    and answers {answer:02x?}");
+                    pipe.to_agent.extend(&answer);
+                }
+                None => pipe.closed = true,
+            }
+        }
+        true
+    }
+
+    /// Returns whether anything moved.
+    pub fn towards_agent(
+        &mut self,
+        connection: &mut Connection,
+        broker: &Broker,
+        random: &mut Rng,
+        now: Instant,
+    ) -> bool {
+        if std::mem::take(&mut self.dialling) {
+            if broker.is_up {
+                self.pipe = Some(Pipe::default());
+                connection.handle_opened(now);
+            } else {
+                connection.handle_closed("connection refused".into(), now);
+            }
+            return true;
+        }
+        let Some(pipe) = self.pipe.as_mut().filter(|pipe| self.attempt.is_some() && !pipe.silent) else { return false };
+        if !pipe.to_agent.is_empty() {
+            connection.handle_bytes(&some(&mut pipe.to_agent, random), now);
+        } else if pipe.closed {
+            connection.handle_closed("connection closed".into(), now);
+        } else {
+            return false;
+        }
+        true
+    }
+}
