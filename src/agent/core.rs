@@ -16,7 +16,7 @@ use crate::catalog::SourceIndex;
 use crate::change::Ticket;
 use crate::clock::Now;
 use crate::dispatch::{Author, Dispatch};
-use crate::event::Acknowledge;
+use crate::event::{Acknowledge, Event};
 use crate::notification::{Intake, Notifier};
 use crate::queue::{Change, Done, Job, Room, Saved};
 use crate::source::Report;
@@ -39,9 +39,13 @@ pub struct Core {
     room: Room,
     /// While room is short, the firings that were missed before that.
     gap: Option<u64>,
+    missed_before_reload: u64,
     next_commit: Instant,
     waits_for_interval: bool,
     stopping: bool,
+    /// The notifier is left alone, so that its state on disk is its last.
+    reloading: bool,
+    seeds: fastrand::Rng,
     now: Now,
 }
 
@@ -61,9 +65,12 @@ impl Core {
             held: VecDeque::new(),
             room: Room::Enough,
             gap: None,
+            missed_before_reload: 0,
             next_commit: now.mono,
             waits_for_interval: false,
             stopping: false,
+            reloading: false,
+            seeds,
             now,
         })
     }
@@ -83,7 +90,7 @@ impl Core {
     }
 
     pub fn takes_reports(&self) -> bool {
-        self.desk.dispatch.uncommitted() < MOST_UNCOMMITTED && self.held.len() < MOST_HELD
+        self.desk.dispatch.uncommitted() < MOST_UNCOMMITTED && self.held.len() < MOST_HELD && !self.reloading
     }
 
     /// False while the queue is full.
@@ -105,7 +112,7 @@ impl Core {
 
     /// Acts on all that has happened. Call it after each input and at the deadline, and then poll.
     pub fn advance(&mut self) {
-        if !self.stopping {
+        if !self.stopping && !self.reloading {
             self.notifier.handle_timeout(self.now);
         }
         self.collect();
@@ -124,7 +131,7 @@ impl Core {
                 self.hold(Held::Acknowledge(source, acknowledge));
             }
             self.dispatch().measure_room();
-            if self.room == self.desk.dispatch.room() {
+            if self.room == self.desk.dispatch.room() || self.reloading {
                 return;
             }
             self.change_room();
@@ -134,14 +141,12 @@ impl Core {
     fn change_room(&mut self) {
         self.room = self.desk.dispatch.room();
         let cause = if self.desk.dispatch.is_disk_short() { "the disk is" } else { "the queue is" };
-        let (intake, what) = match self.room {
-            Room::Enough => (Intake::All, "there is room again, and all events are taken".into()),
-            Room::NearlyFull => {
-                (Intake::Reserved, format!("{cause} nearly full: only handshakes and priority 9 are taken"))
-            }
-            Room::Full => (Intake::Nothing, format!("{cause} full: no events are taken")),
+        let what = match self.room {
+            Room::Enough => "there is room again, and all events are taken".into(),
+            Room::NearlyFull => format!("{cause} nearly full: only handshakes and priority 9 are taken"),
+            Room::Full => format!("{cause} full: no events are taken"),
         };
-        let missed = self.notifier.missed();
+        let missed = self.missed();
         if self.room == Room::Enough {
             let missed = missed - self.gap.take().unwrap_or(0);
             info!(missed, "{what}");
@@ -153,7 +158,11 @@ impl Core {
                 self.record_gap(format!("gap began: {what}"), 0);
             }
         }
-        self.notifier.set_intake(intake, self.now);
+        self.notifier.set_intake(intake(self.room), self.now);
+    }
+
+    fn missed(&self) -> u64 {
+        self.missed_before_reload + self.notifier.missed()
     }
 
     pub fn record_gap(&mut self, what: String, missed: u64) {
@@ -211,14 +220,53 @@ impl Core {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let notifier = self.notifier.deadline().filter(|_| !self.stopping);
+        let notifier = self.notifier.deadline().filter(|_| !self.stopping && !self.reloading);
         let commit = self.waits_for_interval.then_some(self.next_commit);
         [notifier, commit, self.desk.dispatch.deadline()].into_iter().flatten().min()
     }
 
+    /// Takes no reports until [`Core::finish_reload`].
+    pub fn begin_reload(&mut self) {
+        self.reloading = true;
+    }
+
+    /// Whether the queue should now be loaded for [`Core::finish_reload`], before any further job.
+    pub fn is_ready_to_reload(&self) -> bool {
+        self.reloading && !self.desk.commits().is_writing() && !self.notifier.has_changes() && self.held.is_empty()
+    }
+
+    /// `kept` gives, for each source, its old position if it stays connected. Returns the same for each
+    /// destination's connection. After an error the old settings stay in force.
+    pub fn finish_reload(
+        &mut self,
+        settings: Arc<Settings>,
+        saved: Saved,
+        kept: &[Option<SourceIndex>],
+    ) -> Result<Vec<Option<usize>>, String> {
+        self.reloading = false;
+        let connections = self.dispatch().reload(Arc::new(settings.dispatch.clone()), saved.queue_id)?;
+        let notifier = Notifier::new(settings.rules.clone(), saved.triggers, self.seeds.u64(..), self.now);
+        let old = std::mem::replace(&mut self.notifier, notifier);
+        self.missed_before_reload += old.missed();
+        self.notifier.set_intake(intake(self.room), self.now);
+        for (source, before) in kept.iter().enumerate().filter_map(|(source, before)| Some((source, (*before)?))) {
+            let changes =
+                old.readings().filter(|(id, _)| id.source == before).map(|(id, it)| (id.tag, it.clone())).collect();
+            self.notifier.handle_event(
+                source,
+                &Event { unit: None, time: self.now.wall, polled: false, changes },
+                self.now,
+            );
+        }
+        self.desk.rules = Some(settings.rules.clone());
+        self.next_commit = self.now.mono;
+        self.settings = settings;
+        Ok(connections)
+    }
+
     /// Begins a clean stop.
     pub fn stop(&mut self) {
-        self.stopping = true;
+        (self.stopping, self.reloading) = (true, false);
         self.dispatch().stop();
     }
 
@@ -239,6 +287,14 @@ impl Core {
             State::Stopped => State::Running,
             other => other,
         };
-        Status { state, missed: self.notifier.missed(), notifications: self.notifier.problems(), ..status }
+        Status { state, missed: self.missed(), notifications: self.notifier.problems(), ..status }
+    }
+}
+
+fn intake(room: Room) -> Intake {
+    match room {
+        Room::Enough => Intake::All,
+        Room::NearlyFull => Intake::Reserved,
+        Room::Full => Intake::Nothing,
     }
 }

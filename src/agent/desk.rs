@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::{Reply, Request, State, Status};
+use super::{CommitTimes, Reply, Request, State, Status};
 use crate::change::{Commits, Ticket};
 use crate::dispatch::{Act, Dispatch, Selection};
 use crate::message::Message;
@@ -25,7 +25,7 @@ pub struct Desk {
     pub dispatch: Dispatch,
     agent: Arc<str>,
     /// `None` if the agent file could not be loaded.
-    rules: Option<Arc<Rules>>,
+    pub(super) rules: Option<Arc<Rules>>,
     commits: Commits,
     questions: VecDeque<(Question, Asker)>,
     being_read: Option<(Question, Asker)>,
@@ -61,6 +61,8 @@ impl Desk {
             state: if fault.is_some() { State::Faulty } else { State::Stopped },
             pid: None,
             fault,
+            refused_reload: None,
+            commits: CommitTimes::default(),
             room: self.dispatch.room(),
             missed: 0,
             delivery: self.dispatch.status(),
@@ -72,6 +74,7 @@ impl Desk {
     pub fn handle_request(&mut self, request: Request, asker: Asker) {
         let reply = match request {
             Request::Status => Reply::Status(self.status().into()),
+            Request::Values => Reply::Values(Vec::new()),
             Request::Tap => Reply::Refused("the agent is not running".into()),
             Request::Select(selection, act) => {
                 return self.questions.push_back((Question::Select(selection, act), asker));

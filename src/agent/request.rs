@@ -1,9 +1,11 @@
 //! What commands ask of an agent, running or stopped, and what it answers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Tapped;
 use crate::dispatch::{self, Act, Author, Selection, Step};
 use crate::queue::{Entry, Room};
 use crate::source::Health;
@@ -11,6 +13,8 @@ use crate::source::Health;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
     Status,
+    /// The newest reading of every tag.
+    Values,
     /// One step of a listing, or of an act.
     Select(Box<Selection>, Option<Act>),
     History,
@@ -23,13 +27,13 @@ pub enum Request {
         new_stream: bool,
         author: Author,
     },
-    /// Answered with a stream of [`super::Tapped`] lines.
+    /// Answered with a stream of [`Tapped`] lines.
     Tap,
 }
 
 impl Request {
     pub fn changes_nothing(&self) -> bool {
-        matches!(self, Self::Status | Self::Select(_, None) | Self::History | Self::Tap)
+        matches!(self, Self::Status | Self::Values | Self::Select(_, None) | Self::History | Self::Tap)
     }
 }
 
@@ -37,6 +41,7 @@ impl Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Status(Box<Status>),
+    Values(Vec<Tapped>),
     Step(Step),
     History(Vec<Entry>),
     Done,
@@ -65,6 +70,9 @@ pub struct Status {
     pub pid: Option<u32>,
     /// Why the state is `faulty`.
     pub fault: Option<String>,
+    /// What was wrong with the agent file at the last reload.
+    pub refused_reload: Option<String>,
+    pub commits: CommitTimes,
     pub room: Room,
     /// Firings that were withheld for want of room, since the agent started.
     pub missed: u64,
@@ -80,4 +88,25 @@ pub struct SourceStatus {
     pub name: Arc<str>,
     #[serde(flatten)]
     pub health: Health,
+}
+
+/// How long commits have taken since the agent started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CommitTimes {
+    pub count: u64,
+    pub seconds: f64,
+    /// How many took no longer than each of [`Self::BOUNDS`], and longer than the one before.
+    pub buckets: [u64; 8],
+}
+
+impl CommitTimes {
+    pub const BOUNDS: [f64; 8] = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0];
+
+    pub fn add(&mut self, took: Duration) {
+        self.count += 1;
+        self.seconds += took.as_secs_f64();
+        if let Some(bucket) = Self::BOUNDS.iter().position(|&bound| took.as_secs_f64() <= bound) {
+            self.buckets[bucket] += 1;
+        }
+    }
 }

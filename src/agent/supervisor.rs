@@ -1,5 +1,5 @@
 //! An agent's life: it takes the lock, then runs the commit loop, and builds it again from disk after a
-//! failed commit or a reload.
+//! failed commit.
 
 use std::io;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use super::control::{self, Input};
 use super::driver::{Driver, Exit};
 use super::stopped::Stopped;
 use super::tap::Tap;
-use super::{Core, Reply, Request, Settings, State, systemd};
+use super::{CommitTimes, Core, Reply, Request, Settings, State, systemd};
 use crate::clock::Now;
 use crate::queue::{self, Access, Folder};
 
@@ -41,6 +41,9 @@ pub struct Host<'a> {
     pub reload: &'a dyn Fn() -> Result<Settings, String>,
     /// Why the queue cannot be written, until a commit succeeds.
     pub trouble: Option<String>,
+    pub refused_reload: Option<String>,
+    pub commits: CommitTimes,
+    is_listening: bool,
     tap: Tap,
     unrecorded_losses: Vec<Arc<str>>,
     has_started: bool,
@@ -57,11 +60,6 @@ pub async fn run(settings: Settings, reload: &dyn Fn() -> Result<Settings, Strin
         )));
     }
     let (sender, inputs) = mpsc::channel(64);
-    let listener = control::listen(&folder).or_else(|_| {
-        folder.spend_reserve();
-        control::listen(&folder)
-    });
-    tokio::spawn(control::serve(listener.map_err(unusable)?, sender.clone()));
     tokio::spawn(signals_and_ticks(sender.clone()).map_err(|cause| Error::Other(cause.to_string()))?);
     let mut host = Host {
         settings: Arc::new(settings),
@@ -70,6 +68,9 @@ pub async fn run(settings: Settings, reload: &dyn Fn() -> Result<Settings, Strin
         sender,
         reload,
         trouble: None,
+        refused_reload: None,
+        commits: CommitTimes::default(),
+        is_listening: false,
         tap: Tap::default(),
         unrecorded_losses: Vec::new(),
         has_started: false,
@@ -120,11 +121,6 @@ impl Host<'_> {
         loop {
             let cause = match self.run_once().await? {
                 Exit::Stopped => break,
-                Exit::Reload(settings) => {
-                    self.settings = Arc::new(*settings);
-                    info!("the agent file is reloaded");
-                    continue;
-                }
                 Exit::Fault(reason) => return Err(Error::GaveUp(reason)),
                 Exit::Bug(reason) => return Err(Error::Other(reason)),
                 Exit::Storage(cause) => cause,
@@ -138,6 +134,13 @@ impl Host<'_> {
     }
 
     async fn run_once(&mut self) -> Result<Exit, Error> {
+        if !self.is_listening {
+            match control::listen(&self.folder) {
+                Ok(listener) => drop(tokio::spawn(control::serve(listener, self.sender.clone()))),
+                Err(cause) => return Ok(Exit::Storage(cause.into())),
+            }
+            self.is_listening = true;
+        }
         let folder = self.folder.clone();
         let opening =
             tokio::task::spawn_blocking(move || folder.create_queue().and_then(|()| folder.open_queue(Access::Write)));

@@ -2,20 +2,28 @@
 
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use crate::queue::{Done, Error, Job, Store};
+use crate::queue::{Done, Error, Job, Saved, Store};
 
 pub enum Work {
     Job(Box<Job>),
     Compact,
+    Load,
+}
+
+pub enum Outcome {
+    /// With the time that it took, if it wrote anything.
+    Done(Box<Done>, Option<Duration>),
+    Compacted,
+    Loaded(Box<Saved>),
 }
 
 pub struct Worker {
     work: SyncSender<Work>,
-    results: mpsc::Receiver<Result<Option<Done>, Error>>,
+    results: mpsc::Receiver<Result<Outcome, Error>>,
     thread: JoinHandle<()>,
     /// When the work that is under way began.
     pub busy_since: Option<Instant>,
@@ -27,10 +35,7 @@ impl Worker {
         let (report, results) = mpsc::channel(1);
         let thread = std::thread::Builder::new().name("commit".into()).spawn(move || {
             for work in queued {
-                _ = report.blocking_send(match work {
-                    Work::Job(job) => store.run(*job).map(Some),
-                    Work::Compact => store.compact().map(|()| None),
-                });
+                _ = report.blocking_send(carry_out(&mut store, work));
             }
         })?;
         Ok(Self { work, results, thread, busy_since: None })
@@ -42,8 +47,7 @@ impl Worker {
         _ = self.work.send(work);
     }
 
-    /// `None` stands for a finished compaction.
-    pub async fn finished(&mut self) -> Result<Option<Done>, Error> {
+    pub async fn finished(&mut self) -> Result<Outcome, Error> {
         let result = self.results.recv().await;
         self.busy_since = None;
         result.unwrap_or_else(|| Err(std::io::Error::other("the commit thread has ended").into()))
@@ -54,4 +58,15 @@ impl Worker {
         drop((self.work, self.results));
         _ = self.thread.join();
     }
+}
+
+fn carry_out(store: &mut Store, work: Work) -> Result<Outcome, Error> {
+    Ok(match work {
+        Work::Job(job) => {
+            let began = (!job.changes.is_empty()).then(Instant::now);
+            Outcome::Done(store.run(*job)?.into(), began.map(|began| began.elapsed()))
+        }
+        Work::Compact => store.compact().map(|()| Outcome::Compacted)?,
+        Work::Load => Outcome::Loaded(store.load()?.into()),
+    })
 }

@@ -91,6 +91,11 @@ fn describe(status: &Status, agent: &str) -> Vec<String> {
             "  Remove the cause or skip the message, then start the agent again. That message goes first.".into(),
         );
     }
+    if status.refused_reload.is_some() {
+        lines.push(format!(
+            "  The last reload was refused, so the old file is in force. See the log, or: plantpost check {agent}"
+        ));
+    }
     lines.extend(delivery.paused.then(|| format!("  Delivery is paused. To go on: plantpost resume {agent}")));
     lines.extend(
         describe_room(status.room).map(|room| format!("  Warning: {room}. {} firings were missed.", status.missed)),

@@ -66,6 +66,12 @@ impl Backlog {
         backlog
     }
 
+    /// Time limits may have changed, so every lane is swept again.
+    pub fn reload(&mut self, settings: Arc<Settings>) {
+        (self.settings, self.next_sweep) = (settings, 0);
+        self.lanes.values_mut().for_each(|lane| lane.sweep_at = 0);
+    }
+
     pub fn set_time(&mut self, now: Now) {
         self.clock.set(now);
         if self.stored > 0 && self.clock.has_jumped_since(&self.ledger) {

@@ -16,6 +16,7 @@ mod poison;
 mod queue_clock;
 mod receipt;
 mod recovery;
+mod reload;
 mod retained;
 mod room;
 mod send;
@@ -173,7 +174,7 @@ impl Dispatch {
     fn handle_complete(&mut self, outlet: usize, cargo: &Cargo) {
         self.outlets[outlet].running -= usize::from(!cargo.eoio);
         for key in cargo.keys() {
-            if cargo.settled.is_some() {
+            if cargo.settled.is_some() && self.outlets[outlet].destination.receipts.is_some() {
                 self.await_receipt(key);
             } else {
                 self.deliver(outlet, key);

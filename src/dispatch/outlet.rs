@@ -136,15 +136,23 @@ impl Outlet {
         Some((exchange, exchange.cargo.as_ref()?))
     }
 
+    /// Whether the connection would be the same with these settings.
+    pub fn connects_like(&self, other: &Destination) -> bool {
+        let facts =
+            |to: &Destination| (to.mqtt.clone(), to.status_topic.clone(), to.receipts.clone().map(|it| it.topic));
+        facts(&self.destination) == facts(other)
+    }
+
+    pub fn save(&self) -> SavedSession {
+        SavedSession {
+            identity: self.identity.clone(),
+            established: self.session.is_established(),
+            exchanges: self.session.exchanges().iter().map(|(&id, exchange)| save(id, exchange)).collect(),
+        }
+    }
+
     pub fn begin_commit(&mut self) -> Option<Change> {
-        self.session.begin_commit().then(|| {
-            let saved = SavedSession {
-                identity: self.identity.clone(),
-                established: self.session.is_established(),
-                exchanges: self.session.exchanges().iter().map(|(&id, exchange)| save(id, exchange)).collect(),
-            };
-            Change::Session(self.destination.name.clone(), Some(saved))
-        })
+        self.session.begin_commit().then(|| Change::Session(self.destination.name.clone(), Some(self.save())))
     }
 
     /// Logs the connection's trouble when it changes.

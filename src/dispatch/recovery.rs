@@ -7,7 +7,7 @@ use tracing::{info, warn};
 
 use super::lane::State;
 use super::outlet::{Cargo, Outlet};
-use super::{Dispatch, InDoubt};
+use super::{Destination, Dispatch, InDoubt};
 use crate::mqtt::{Exchange, Loss, PacketId};
 use crate::queue::{Change, Key, SavedExchange, SavedSession, Shelf};
 
@@ -15,20 +15,32 @@ const IN_DOUBT: &str = "in doubt: the broker lost its session, and may or may no
 
 impl Dispatch {
     pub(super) fn restore(&mut self, queue_id: u64, mut sessions: BTreeMap<Arc<str>, SavedSession>) {
-        for (index, destination) in self.settings.clone().destinations.iter().enumerate() {
-            let saved = sessions.remove(&destination.name);
-            self.outlets.push(Outlet::new(destination.clone(), queue_id, saved.as_ref(), self.backlog.now().mono));
-            let Some(mut saved) = saved else { continue };
-            saved.exchanges.sort_by_key(|exchange| exchange.members.first().copied());
-            saved.exchanges.into_iter().for_each(|exchange| self.restore_exchange(index, exchange));
+        for destination in &self.settings.clone().destinations {
+            self.restore_outlet(destination, queue_id, sessions.remove(&destination.name));
         }
-        for (name, removed) in sessions {
-            let cargoes = removed.exchanges.into_iter().filter_map(|exchange| self.cargo_of(exchange));
-            for key in cargoes.flat_map(|cargo| cargo.keys().collect::<Vec<_>>()).collect::<Vec<_>>() {
-                self.backlog.update(key, |record| record.redeliveries += 1);
-            }
-            self.backlog.push_change(Change::Session(name, None));
+        sessions.into_iter().for_each(|(name, session)| self.forget_session(name, session));
+    }
+
+    pub(super) fn restore_outlet(
+        &mut self,
+        to: &Destination,
+        queue_id: u64,
+        saved: Option<SavedSession>,
+    ) -> &mut Outlet {
+        let index = self.outlets.len();
+        self.outlets.push(Outlet::new(to.clone(), queue_id, saved.as_ref(), self.backlog.now().mono));
+        let mut exchanges = saved.map(|saved| saved.exchanges).unwrap_or_default();
+        exchanges.sort_by_key(|exchange| exchange.members.first().copied());
+        exchanges.into_iter().for_each(|exchange| self.restore_exchange(index, exchange));
+        &mut self.outlets[index]
+    }
+
+    /// For a destination that the agent file no longer has.
+    pub(super) fn forget_session(&mut self, name: Arc<str>, session: SavedSession) {
+        for SavedExchange { lane, members, .. } in session.exchanges {
+            members.into_iter().for_each(|position| self.doubt(Key { lane, position }, false));
         }
+        self.backlog.push_change(Change::Session(name, None));
     }
 
     fn cargo_of(&self, saved: SavedExchange) -> Option<Cargo> {

@@ -256,9 +256,14 @@ impl<T> Session<T> {
     /// Ends every exchange, and has the broker throw the session away.
     pub fn abandon(&mut self, now: Instant) -> Vec<Exchange<T>> {
         self.established = false;
-        self.dial_after = self.change();
+        self.wait_for_commit();
         self.connection.start_afresh(now);
         self.forget()
+    }
+
+    /// Starts no connection until the session, as it is now, is on disk.
+    pub fn wait_for_commit(&mut self) {
+        self.dial_after = self.change();
     }
 
     /// Acknowledges an arrival once the next commit is durable.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::SignedDuration;
+use plantpost::agent::Core;
 
 use crate::scenario::TOPICS;
 use crate::world::World;
@@ -109,12 +110,17 @@ impl World<'_> {
     fn reload(&mut self) -> &'static str {
         self.scenario.threads = [1, 3, 16, 1000][self.random.usize(..4)];
         self.scenario.edge_to = ["a", "b"][self.random.usize(..2)];
+        self.scenario.keep_alive = [15, 15, 4][self.random.usize(..3)];
         if self.scenario.loses_sessions && self.random.bool() {
             self.scenario.client_id += 1;
             self.checker.session_may_be_abandoned();
         }
         self.settings = self.scenario.settings();
-        self.with_core(|core| core.stop());
+        if self.random.u8(..4) == 0 {
+            self.with_core(Core::stop);
+            return "a restart with a new agent file";
+        }
+        self.with_core(|core| _ = (!core.is_stopping()).then(|| core.begin_reload()));
         "a reload"
     }
 

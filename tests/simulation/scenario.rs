@@ -25,6 +25,7 @@ pub struct Scenario {
     pub edge_to: &'static str,
     pub client_id: u32,
     pub threads: u32,
+    pub keep_alive: u32,
 }
 
 fn pick<'a>(random: &mut Rng, choices: &[&'a str]) -> &'a str {
@@ -60,6 +61,7 @@ impl Scenario {
             [destinations.a]
             url = 'mqtt://127.0.0.1:1'
             client_id = 'CLIENT'
+            keep_alive = 'KEEP_ALIVEs'
             resource_monitor = {{ command = ['true'], every = '3s' }}\n{}
             [destinations.b]
             url = 'mqtt://127.0.0.1:2'\n{}\n{}\n{}
@@ -126,12 +128,14 @@ impl Scenario {
             edge_to: "a",
             client_id: 0,
             threads: 16,
+            keep_alive: 15,
         }
     }
 
     pub fn settings(&self) -> Arc<Settings> {
         let text = format!("[agent]\nmax_dispatch_threads = {}\n{}", self.threads, self.fixed);
         let text = text.replace("CLIENT", &format!("agent{}", self.client_id)).replace("EDGE_TO", self.edge_to);
+        let text = text.replace("KEEP_ALIVE", &self.keep_alive.to_string());
         trace!("{text}");
         match config::load_text(Path::new("simulated.toml"), &text, Variables::ENVIRONMENT) {
             Ok(loaded) => Arc::new(loaded.settings),

@@ -204,6 +204,8 @@ impl<'a> World<'a> {
                 self.checker.tally.saw("a stop with status 69");
             }
             self.end_agent();
+        } else if agent.core.is_ready_to_reload() {
+            self.finish_reload();
         } else if let Some(destination) = agent.monitors.pop() {
             let available = self.brokers[0].denied.is_empty();
             self.with_core(|core| core.dispatch().handle_monitor(&destination, available));
@@ -213,6 +215,26 @@ impl<'a> World<'a> {
             return false;
         }
         true
+    }
+
+    fn finish_reload(&mut self) {
+        let agent = self.agent.as_mut().unwrap();
+        let Ok(saved) = agent.store.load() else { return self.fail() };
+        let keeps_source = self.random.bool();
+        if !keeps_source {
+            agent.source = Source::new(&self.settings);
+        }
+        agent.core.set_time(self.now);
+        let kept = agent.core.finish_reload(self.settings.clone(), saved, &[keeps_source.then_some(0)]).unwrap();
+        self.links.iter_mut().zip(kept).filter(|(_, kept)| kept.is_none()).for_each(|(link, _)| link.agent_gone());
+        self.with_core(|_| ());
+    }
+
+    /// After a storage error the same process builds everything again.
+    fn fail(&mut self) {
+        let losses = self.agent.as_mut().unwrap().core.dispatch().unrecorded_losses();
+        self.end_agent();
+        self.unrecorded_losses = losses;
     }
 
     fn towards_broker(&mut self, side: usize) -> bool {
@@ -234,7 +256,9 @@ impl<'a> World<'a> {
         while let Some((_, acknowledge)) = agent.core.poll_acknowledge() {
             agent.source.acknowledge(acknowledge);
         }
-        if let Some(job) = agent.core.poll_job() {
+        if !agent.core.is_ready_to_reload()
+            && let Some(job) = agent.core.poll_job()
+        {
             let gathered = std::mem::replace(&mut agent.gathering_since, self.now.mono)..self.now.mono;
             let commit = Commit { changes: job.changes.clone(), gathered };
             agent.job = Some((job, commit));
@@ -264,9 +288,7 @@ impl<'a> World<'a> {
                 assert!(error.may_pass(), "{error}");
                 trace!("a job fails: {error}");
                 self.failed_commit = Some(commit).filter(|commit| !commit.changes.is_empty());
-                let losses = agent.core.dispatch().unrecorded_losses();
-                self.end_agent();
-                self.unrecorded_losses = losses;
+                self.fail();
             }
         }
     }

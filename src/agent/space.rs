@@ -1,0 +1,25 @@
+//! When to give the queue's unused space back to the file system.
+
+use crate::queue::{Folder, Room};
+
+/// The file is compacted when it is this much more than twice what it needs.
+const WASTE: u64 = 8 << 20;
+
+#[derive(Default)]
+pub struct Space {
+    /// What the last compaction left beyond the messages, such as trigger state.
+    overhead: u64,
+}
+
+impl Space {
+    /// Compacting takes time in proportion to what is stored, so it waits for a drained queue or a short disk.
+    pub fn wants_compaction(&self, folder: &Folder, stored: u64) -> bool {
+        let is_short = folder.room() != Room::Enough;
+        let waste = if is_short { WASTE / 8 } else { WASTE };
+        (is_short || stored < WASTE) && folder.queue_size() > 2 * (2 * stored + self.overhead) + waste
+    }
+
+    pub fn compacted(&mut self, folder: &Folder, stored: u64) {
+        self.overhead = folder.queue_size().saturating_sub(2 * stored);
+    }
+}
