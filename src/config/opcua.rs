@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::source::Read;
 use super::tag::{self, Declared, Tags};
 use super::{Explanation, Key, Keys, Section, Shape};
+use crate::agent::Source;
 use crate::catalog::{Demand, SourceInfo, TagIndex};
 use crate::secret::Secret;
 use crate::source::opcua::{KeyFiles, Layout, Mode, Node, Security, Server, Settings, Tag, User};
@@ -126,6 +127,19 @@ fn key_files(source: Section<'_>, certificate: &str, key: &str) -> Option<KeyFil
     }
     let [certificate, key] = [certificate, key].map(|name| source.require(name)?.file());
     Some(KeyFiles { certificate: certificate?, key: key? })
+}
+
+/// What shows only once the notifications are known: an acknowledge tag that cannot be written.
+/// `sources` are those of `file`, in its order.
+pub fn check_together(file: Section<'_>, sources: &[Source]) {
+    for (item, source) in file.entries("sources").zip(sources) {
+        let crate::source::Settings::OpcUa(settings) = &source.settings else { continue };
+        let acknowledges =
+            source.demand.handshakes.iter().map(|handshake| &settings.tags[handshake.acknowledge].common);
+        for reason in acknowledges.filter_map(Tag::unwritable) {
+            item.key_error(format_args!("a handshake cannot be acknowledged: {reason}"));
+        }
+    }
 }
 
 /// What `check --explain` prints of this source.

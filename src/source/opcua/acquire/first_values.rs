@@ -36,6 +36,11 @@ impl FirstValues {
         self.later.push(later);
     }
 
+    /// For a time in which nothing could come: a pause, or a broken link.
+    pub fn wait_again(&mut self, now: Instant) {
+        self.deadline = now + self.patience;
+    }
+
     pub fn is_due(&self, now: Instant) -> bool {
         self.missing == 0 || now >= self.deadline
     }

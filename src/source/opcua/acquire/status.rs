@@ -1,6 +1,6 @@
 //! Keeps a source's [`Health`], and logs each problem when it starts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -26,10 +26,31 @@ pub enum Topic {
     Tags,
 }
 
+/// The problems of one topic. Until they have all cleared, none is logged twice.
+#[derive(Default)]
+struct Spell {
+    lines: Vec<String>,
+    since: Option<Instant>,
+    logged: HashSet<String>,
+}
+
+impl Spell {
+    const MOST_REMEMBERED: usize = 100;
+
+    /// Returns the lines that are news.
+    fn replace(&mut self, lines: Vec<String>) -> impl Iterator<Item = &String> {
+        if lines.is_empty() || self.logged.len() > Self::MOST_REMEMBERED {
+            self.logged.clear();
+        }
+        (self.lines, self.since) = (lines, Some(Instant::now()));
+        self.lines.iter().filter(|line| self.logged.insert((*line).clone()))
+    }
+}
+
 pub struct Status<'a> {
     name: &'a str,
     health: &'a watch::Sender<Health>,
-    problems: Mutex<BTreeMap<Topic, (Vec<String>, Instant)>>,
+    problems: Mutex<BTreeMap<Topic, Spell>>,
 }
 
 impl<'a> Status<'a> {
@@ -44,12 +65,12 @@ impl<'a> Status<'a> {
     /// Replaces the problems of one topic.
     pub fn set(&self, topic: Topic, lines: Vec<String>) {
         let mut problems = self.problems.lock().unwrap_or_else(PoisonError::into_inner);
-        let before =
-            problems.insert(topic, (lines.clone(), Instant::now())).map(|(lines, _)| lines).unwrap_or_default();
-        let old_gap = problems.extract_if(Topic::Gap..=Topic::Gap, |_, (_, since)| since.elapsed() > GAP_SHOWN).count();
-        if lines != before || old_gap > 0 {
-            lines.iter().filter(|line| !before.contains(line)).for_each(|line| warn!(source = self.name, "{line}"));
-            self.update(|health| health.problems = problems.values().flat_map(|(lines, _)| lines).cloned().collect());
+        let old_gap = problems.get_mut(&Topic::Gap).filter(|gap| gap.since.is_some_and(|at| at.elapsed() > GAP_SHOWN));
+        let expired = old_gap.map(std::mem::take).is_some();
+        let spell = problems.entry(topic).or_default();
+        if spell.lines != lines || expired {
+            spell.replace(lines).for_each(|line| warn!(source = self.name, "{line}"));
+            self.update(|health| health.problems = problems.values().flat_map(|spell| &spell.lines).cloned().collect());
         }
     }
 

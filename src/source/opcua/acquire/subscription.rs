@@ -49,6 +49,7 @@ pub struct Subscription {
     publishes_ahead: usize,
     /// Messages that the server could not send again.
     messages_lost: u64,
+    keep_alive: Duration,
     /// The longest that a sound server stays silent.
     patience: Duration,
     heard: Instant,
@@ -60,8 +61,8 @@ struct Pace {
     /// The server cannot switch publishing off, so a pause sends no Publish.
     holding: bool,
     quiet_since: Instant,
-    /// The server was asked about this silence.
-    asked: bool,
+    /// Keep-alives are overdue.
+    doubt: bool,
     check_at: Instant,
     tick_at: Instant,
 }
@@ -104,6 +105,7 @@ impl Subscription {
             uncommitted: VecDeque::new(),
             publishes_ahead: PUBLISHES_AHEAD,
             messages_lost: 0,
+            keep_alive,
             patience,
             heard: now,
         })
@@ -132,7 +134,7 @@ impl Subscription {
         self.items.check_namespaces(session)?;
         let (mut accepting, now) = (reporter.link.accepting.clone(), Instant::now());
         let check_at = now + CHECK_EVERY;
-        let mut pace = Pace { accepting: None, holding: false, quiet_since: now, asked: false, check_at, tick_at: now };
+        let mut pace = Pace { accepting: None, holding: false, quiet_since: now, doubt: false, check_at, tick_at: now };
         let mut publishes = FuturesUnordered::new();
         loop {
             let accepts = *accepting.borrow_and_update();
@@ -153,7 +155,7 @@ impl Subscription {
             if self.take_answer(answer)? {
                 self.heard = Instant::now();
                 self.catch_up(session, reporter).await?;
-                (pace.quiet_since, pace.asked) = (Instant::now(), false);
+                (pace.quiet_since, pace.doubt) = (Instant::now(), false);
             }
         }
     }
@@ -165,12 +167,18 @@ impl Subscription {
         pace: &mut Pace,
         accepts: bool,
     ) -> Result<(), Error> {
+        if pace.accepting != Some(true) {
+            self.first_values.iter_mut().for_each(|first_values| first_values.wait_again(Instant::now()));
+        }
         if pace.accepting.replace(accepts) != Some(accepts) {
             pace.holding = !self.set_publishing(session, accepts).await? && !accepts;
             pace.quiet_since = Instant::now();
             reporter.status.connected(session);
         }
         if Instant::now() >= pace.check_at {
+            if pace.doubt {
+                self.set_publishing(session, accepts).await?;
+            }
             self.check(session, reporter).await?;
             pace.check_at = Instant::now() + CHECK_EVERY;
         }
@@ -188,13 +196,14 @@ impl Subscription {
     }
 
     /// A dead link shows as a request that times out. This is for a live one on which nothing is published:
-    /// first the server is asked whether it has the subscription, and then that is given up anyway.
+    /// the server is asked whether it has the subscription, and in the end that is given up anyway.
     fn mind_silence(&self, pace: &mut Pace) -> Result<(), Error> {
-        if pace.holding || pace.quiet_since.elapsed() < self.patience {
-            return Ok(());
+        let quiet = if pace.holding { Duration::ZERO } else { pace.quiet_since.elapsed() };
+        if quiet > 2 * self.patience {
+            return Err(lost("the server has stopped publishing"));
         }
-        (pace.accepting, pace.quiet_since) = (None, Instant::now());
-        if std::mem::replace(&mut pace.asked, true) { Err(lost("the server has stopped publishing")) } else { Ok(()) }
+        pace.doubt = quiet > 2 * self.keep_alive;
+        Ok(())
     }
 
     /// Says whether the server can do that.
