@@ -2,8 +2,9 @@
 
 mod address;
 mod agent;
+mod node;
 
-use super::{Failure, Outcome};
+use super::{Failure, Outcome, browse};
 use crate::value::{Quality, Reading, Value};
 
 #[derive(clap::Args)]
@@ -18,12 +19,19 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     modbus: address::Options,
+    #[command(flatten)]
+    opcua: browse::Access,
 }
 
 pub fn run(args: Args) -> Outcome {
-    match (args.target.contains("://"), &args.address) {
-        (false, None) => agent::read(&args.target, args.json),
-        (true, Some(address)) => address::read(&args.target, address, &args.modbus, args.json),
+    let scheme = args.target.split_once("://").map(|(scheme, _)| scheme.to_lowercase());
+    match (scheme.as_deref(), &args.address) {
+        (Some("opc.tcp"), Some(node)) => node::read(&args.target, node, &args.opcua, args.json),
+        _ if args.opcua != browse::Access::default() => {
+            Err(Failure::general("those options go with an OPC UA URL and a node; an agent has its own"))
+        }
+        (Some(_), Some(address)) => address::read(&args.target, address, &args.modbus, args.json),
+        (None, None) => agent::read(&args.target, args.json),
         _ => Err(Failure::general(
             "write `plantpost read AGENT`, or a URL and an address: `plantpost read tcp://127.0.0.1:502 40001`",
         )),

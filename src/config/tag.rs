@@ -65,6 +65,9 @@ pub fn read<T>(
         if !names.add(item, row, list.len()) {
             return;
         }
+        if item.key.is_empty() || item.key.contains(char::is_control) {
+            item.key_error("a tag's name cannot be empty, nor hold a line break or another control character");
+        }
         let (mut common, tag) = (Settings::named(item.key), open(item, keys));
         let own = tag.and_then(|tag| {
             common = self::common(tag);

@@ -95,7 +95,7 @@ fn without_heartbeat(settings: &source::Settings) -> source::Settings {
     let mut settings = settings.clone();
     match &mut settings {
         source::Settings::Modbus(settings) => settings.shared.heartbeat = None,
-        source::Settings::OpcUa(_) => {}
+        source::Settings::OpcUa(settings) => settings.shared.heartbeat = None,
     }
     settings
 }

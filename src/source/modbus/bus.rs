@@ -112,9 +112,13 @@ impl Bus {
         if owed && self.line.is_rtu() {
             self.fences.entry(unit).or_insert_with(|| Fence::after(span));
         }
-        // A connection that a restart or a firewall has killed looks just like a silent unit.
-        let keep = matches!((&self.line, &reply), (Line::Serial(..), Err(Fault::Silent | Fault::Garbled(_))));
-        self.port = (!owed || keep).then_some(port);
+        let keep = match (&reply, &self.line) {
+            (Err(Fault::Silent | Fault::Garbled(_)), Line::Serial(..)) => true,
+            // A connection that a restart or a firewall has killed looks just like a unit that falls silent.
+            (Err(Fault::Silent), _) => self.roster.is_known_dead(unit),
+            _ => !owed,
+        };
+        self.port = keep.then_some(port);
         reply
     }
 

@@ -7,17 +7,29 @@ use super::scan::{Changes, Scan};
 use super::schedule::Timer;
 use crate::catalog::TagIndex;
 
-/// A poll counts as too slow for its bus after this many overruns in a row.
-const PERSISTENT: u32 = 3;
+/// A poll counts as too fast from the third overrun in a row, until ten cycles in a row are on time.
+const TOO_FAST_AFTER: u32 = 3;
+const SOUND_AFTER: u32 = 10;
 
 /// The tags that have one `poll`.
 pub struct Group {
     pub scan: Scan,
-    pub timer: Timer,
+    timer: Timer,
     /// How long a value stays fresh: two polls, and two time-outs that others on the bus may take.
     lifetime: Duration,
     stale_at: Option<Instant>,
-    overruns_in_a_row: u32,
+    too_fast: bool,
+    /// Cycles in a row that speak against `too_fast`.
+    doubts: u32,
+}
+
+impl Group {
+    fn judge(&mut self, overran: bool) {
+        self.doubts = if overran == self.too_fast { 0 } else { self.doubts + 1 };
+        if self.doubts == if self.too_fast { SOUND_AFTER } else { TOO_FAST_AFTER } {
+            (self.too_fast, self.doubts) = (overran, 0);
+        }
+    }
 }
 
 pub struct Cycles {
@@ -35,7 +47,8 @@ impl Cycles {
             timer: Timer { every, due: now },
             lifetime: 2 * (every + settings.timeout),
             stale_at: None,
-            overruns_in_a_row: 0,
+            too_fast: false,
+            doubts: 0,
         };
         Self { groups: settings.by_poll(tags).into_iter().map(group).collect(), took: None, overruns: 0 }
     }
@@ -49,7 +62,7 @@ impl Cycles {
         let mut most = 0;
         let due = self.groups.iter_mut().enumerate().filter_map(|(index, group)| {
             let skipped = group.timer.fire(now)?;
-            group.overruns_in_a_row = if skipped > 0 { group.overruns_in_a_row.saturating_add(1) } else { 0 };
+            group.judge(skipped > 0);
             most = most.max(skipped);
             Some(index)
         });
@@ -85,12 +98,68 @@ impl Cycles {
         changes
     }
 
+    /// Forgets overruns that were only the wait for a unit that does not answer.
+    pub fn excuse(&mut self) {
+        self.groups.iter_mut().for_each(|group| (group.too_fast, group.doubts) = (false, 0));
+    }
+
     /// The shortest `poll` that is not being kept.
     pub fn too_fast(&self) -> Option<Duration> {
-        self.groups.iter().find(|group| group.overruns_in_a_row >= PERSISTENT).map(|group| group.timer.every)
+        self.groups.iter().find(|group| group.too_fast).map(|group| group.timer.every)
     }
 
     pub fn bad_tags(&self) -> usize {
         self.groups.iter().map(|group| group.scan.bad_tags()).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Format, Limits, Line, Tag};
+    use super::*;
+    use crate::source::tag::Shared;
+    use crate::value::{Quality, Reading};
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn cycles(now: Instant) -> Cycles {
+        let settings = Settings {
+            line: Line::Tcp(String::new()),
+            units: Vec::new(),
+            shared: Shared::default(),
+            timeout: SECOND,
+            request_delay: Duration::ZERO,
+            limits: Limits::default(),
+            tags: [Tag::holding(0, Format::U16)].into(),
+        };
+        Cycles::new(&settings, &[0], now)
+    }
+
+    #[test]
+    fn a_value_goes_stale_two_polls_and_two_time_outs_after_its_cycle() {
+        let start = Instant::now();
+        let mut cycles = cycles(start);
+        let groups = cycles.begin(start);
+        cycles.groups[0].scan.handle(Ok(vec![1]), start);
+        cycles.finish(&groups, start, start);
+        assert_eq!(cycles.expire(start + 4 * SECOND - Duration::from_millis(1)), []);
+        assert_eq!(cycles.expire(start + 4 * SECOND), [(0, Reading::bad(Quality::STALE))]);
+        assert_eq!(cycles.stale_at(), None);
+    }
+
+    #[test]
+    fn every_overrun_is_counted_but_only_a_run_of_them_is_a_problem() {
+        let mut now = Instant::now();
+        let mut cycles = cycles(now);
+        let mut run = |waits: &[u32]| {
+            for wait in waits {
+                now += *wait * SECOND;
+                cycles.begin(now);
+            }
+            (cycles.overruns, cycles.too_fast())
+        };
+        assert_eq!(run(&[0, 2, 3, 1, 2]), (4, None));
+        assert_eq!(run(&[2, 2, 1, 1]), (6, Some(SECOND)));
+        assert_eq!(run(&[1; 8]), (6, None));
     }
 }

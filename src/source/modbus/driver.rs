@@ -1,6 +1,5 @@
 //! Runs one source: carries out its jobs on the bus, one at a time, and reports what they find.
 
-use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
@@ -11,17 +10,15 @@ use tokio::sync::Mutex;
 use super::cycles::Cycles;
 use super::request::Reply;
 use super::scan::{Changes, Scan};
-use super::schedule::{Job, Schedule, Timer};
+use super::schedule::{Job, Schedule};
+use super::state::{Exchange, UnitState};
 use super::{Bus, Fault, Request, Settings, health};
-use crate::catalog::{Demand, HandshakeTags, TagIndex};
+use crate::catalog::{Demand, TagIndex};
 use crate::clock::{Now, sleep_until};
 use crate::event::{Acknowledge, Event};
-use crate::source::handshake::{Handshake, Step};
-use crate::source::tag::Pulse;
+use crate::source::handshake::Step;
 use crate::source::{Assignment, Link, Report};
 use crate::value::Value;
-
-const MOST_PROBLEMS: usize = 20;
 
 pub async fn run(source: Assignment<Settings>, bus: Arc<Mutex<Bus>>) {
     let stopped = source.link.stopped();
@@ -45,56 +42,17 @@ struct Driver {
     news: bool,
 }
 
-struct UnitState {
-    cycles: Cycles,
-    heartbeat: Option<(Timer, Pulse)>,
-    /// How its last request went: answered, or not. `None` until it is asked.
-    answer: Option<Result<(), Fault>>,
-    failed_writes: BTreeMap<TagIndex, String>,
-    /// Its first event is out.
-    announced: bool,
-}
-
-/// One handshake, with the reads that serve it.
-struct Exchange {
-    unit: usize,
-    handshake: Handshake,
-    timer: Timer,
-    /// The request and acknowledge tags, and the outputs.
-    scans: [Scan; 2],
-    echo_scheduled: bool,
-}
-
 #[derive(Clone, Copy)]
 enum ScanId {
     Group(usize),
     Exchange(usize, usize),
 }
 
-impl Exchange {
-    fn new(index: usize, tags: HandshakeTags, settings: &Settings, now: Instant) -> Self {
-        let scan = |wanted| Scan::new(settings.tags.clone(), wanted, settings.limits);
-        Self {
-            unit: tags.request / settings.tags.len(),
-            timer: Timer { every: settings.poll(tags.request), due: now },
-            scans: [scan(vec![tags.request, tags.acknowledge]), scan(tags.outputs.clone())],
-            handshake: Handshake::new(index, tags),
-            echo_scheduled: false,
-        }
-    }
-}
-
 impl Driver {
     fn new(source: Assignment<Settings>, bus: Arc<Mutex<Bus>>, now: Instant) -> Self {
         let Assignment { name, settings, demand: Demand { tags, handshakes }, link } = source;
         let first_of = |unit: usize| tags.partition_point(|tag| *tag < unit * settings.tags.len());
-        let unit = |unit| UnitState {
-            cycles: Cycles::new(&settings, &tags[first_of(unit)..first_of(unit + 1)], now),
-            heartbeat: settings.shared.heartbeat.map(|it| (Timer { every: it.every, due: now }, Pulse::default())),
-            answer: None,
-            failed_writes: BTreeMap::new(),
-            announced: false,
-        };
+        let unit = |unit| UnitState::new(&settings, &tags[first_of(unit)..first_of(unit + 1)], now);
         let units: Vec<UnitState> = (0..settings.units.len()).map(unit).collect();
         let exchange = |(index, tags)| Exchange::new(index, tags, &settings, now);
         let exchanges: Vec<Exchange> = handshakes.into_iter().enumerate().map(exchange).collect();
@@ -212,12 +170,7 @@ impl Driver {
             Ok(request) => self.write_request(unit, request).await,
             Err(reason) => Err(reason),
         };
-        let failed = &mut self.units[unit].failed_writes;
-        let before = match &outcome {
-            Ok(()) => failed.remove(&tag),
-            Err(reason) => failed.insert(tag, reason.clone()),
-        };
-        self.news |= before.as_ref() != outcome.as_ref().err();
+        self.news |= self.units[unit].note_write(tag, &outcome);
         outcome
     }
 
@@ -260,9 +213,7 @@ impl Driver {
                 () = sleep_until(self.stale_at) => self.expire().await,
             }
         };
-        let answer = Some(reply.as_ref().err().filter(|fault| fault.is_unanswered()).cloned().map_or(Ok(()), Err));
-        self.news |= self.units[unit].answer != answer;
-        self.units[unit].answer = answer;
+        self.news |= self.units[unit].note_reply(&reply);
         reply
     }
 
@@ -285,7 +236,8 @@ impl Driver {
     }
 
     fn publish_health(&mut self) {
-        let problems = std::mem::take(&mut self.news).then(|| self.problems());
+        let problems =
+            std::mem::take(&mut self.news).then(|| health::problems(&self.settings, &self.units, &self.exchanges));
         let cycles = || self.units.iter().map(|unit| &unit.cycles);
         self.link.health.send_modify(|health| {
             health.connected = self.units.iter().any(|unit| unit.answer == Some(Ok(())));
@@ -298,38 +250,5 @@ impl Driver {
                 health.problems = problems;
             }
         });
-    }
-
-    fn problems(&self) -> Vec<String> {
-        let mut problems = Vec::new();
-        for problem in (0..self.units.len()).flat_map(|unit| self.problems_of(unit)) {
-            if problems.len() == MOST_PROBLEMS {
-                problems.push("there are more problems than these".into());
-                break;
-            } else if !problems.contains(&problem) {
-                problems.push(problem);
-            }
-        }
-        problems
-    }
-
-    fn problems_of(&self, index: usize) -> Vec<String> {
-        let (unit, state) = (&self.settings.units[index], &self.units[index]);
-        if let Some(Err(fault)) = &state.answer {
-            return vec![fault.advice(&self.settings.line, unit)];
-        }
-        let scans = self.exchanges.iter().filter(|exchange| exchange.unit == index).flat_map(|it| &it.scans);
-        let faults = state.cycles.groups.iter().map(|group| &group.scan).chain(scans).flat_map(Scan::faults);
-        let refusals = faults.map(|(span, tag, fault)| health::refusal(unit, span, tag, fault));
-        let writes = state.failed_writes.iter().map(|(tag, why)| health::write(unit, self.settings.tag(*tag), why));
-        state
-            .cycles
-            .too_fast()
-            .map(health::overrun)
-            .into_iter()
-            .chain(writes)
-            .chain(refusals)
-            .take(MOST_PROBLEMS + 1)
-            .collect()
     }
 }

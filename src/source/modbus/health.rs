@@ -2,7 +2,48 @@
 
 use std::time::Duration;
 
-use super::{Fault, Line, Span, Tag, Unit};
+use super::scan::Scan;
+use super::state::{Exchange, UnitState};
+use super::{Fault, Line, Settings, Span, Tag, Unit};
+
+const MOST_PROBLEMS: usize = 20;
+
+/// What is wrong with a source now, each thing once.
+pub fn problems(settings: &Settings, units: &[UnitState], exchanges: &[Exchange]) -> Vec<String> {
+    let of_unit = |(index, (unit, state))| {
+        let scans = exchanges.iter().filter(move |exchange| exchange.unit == index).flat_map(|it| &it.scans);
+        unit_problems(settings, unit, state, scans)
+    };
+    let mut problems = Vec::new();
+    for problem in settings.units.iter().zip(units).enumerate().flat_map(of_unit) {
+        if problems.contains(&problem) {
+            continue;
+        } else if problems.len() == MOST_PROBLEMS {
+            problems.push("there are more problems than these".into());
+            break;
+        }
+        problems.push(problem);
+    }
+    problems
+}
+
+fn unit_problems<'a>(
+    settings: &Settings,
+    unit: &Unit,
+    state: &'a UnitState,
+    handshakes: impl Iterator<Item = &'a Scan>,
+) -> Vec<String> {
+    let faults = state.cycles.groups.iter().map(|group| &group.scan).chain(handshakes).flat_map(Scan::faults);
+    let faults: Vec<_> = faults.take(MOST_PROBLEMS + 1).collect();
+    if let Some(Err(fault)) = &state.answer
+        && faults.iter().all(|(.., of_read)| *of_read != fault)
+    {
+        return vec![fault.advice(&settings.line, unit)];
+    }
+    let writes = state.failed_writes.iter().map(|(tag, why)| write(unit, settings.tag(*tag), why));
+    let refusals = faults.into_iter().map(|(span, tag, fault)| refusal(unit, span, tag, fault));
+    state.cycles.too_fast().map(overrun).into_iter().chain(writes).chain(refusals).collect()
+}
 
 impl Fault {
     /// What went wrong with the line or with `unit`, and what to try.
@@ -28,8 +69,11 @@ impl Fault {
 }
 
 /// `tag` is the first that the read of `span` serves.
-pub fn refusal(unit: &Unit, span: Span, tag: &Tag, fault: &Fault) -> String {
+fn refusal(unit: &Unit, span: Span, tag: &Tag, fault: &Fault) -> String {
     let fix = match fault {
+        _ if fault.is_unanswered() => {
+            "it answers other reads; check the address, lower `max_gap` or `max_registers`, or raise `timeout`".into()
+        }
         _ if fault.is_about_addresses() && span != tag.span() => {
             "it is read together with its `exponent`, so every register between them must exist".into()
         }
@@ -43,17 +87,17 @@ pub fn refusal(unit: &Unit, span: Span, tag: &Tag, fault: &Fault) -> String {
         &Fault::ILLEGAL_FUNCTION => format!("the device has no {} table; check the address", span.table.name()),
         _ => "see the device's own diagnostics, or try `request_delay`".into(),
     };
-    format!("tag `{}`: {unit} refuses {span} with {fault}; {fix}", tag.common.name)
+    format!("tag `{}`: reading {span} of {unit} gives {fault}; {fix}", tag.common.name)
 }
 
-pub fn overrun(poll: Duration) -> String {
+fn overrun(poll: Duration) -> String {
     let poll = humantime::format_duration(poll);
     format!("the line is too slow for a poll every {poll}; raise `poll`, at least for tags that change slowly")
 }
 
 pub const NO_MASK_WRITE: &str = "the device cannot write one bit of a register (function 22); give the tag a coil, or a whole register as type bool";
 
-pub fn write(unit: &Unit, tag: &Tag, reason: &str) -> String {
+fn write(unit: &Unit, tag: &Tag, reason: &str) -> String {
     format!("tag `{}` cannot be written to {unit}: {reason}", tag.common.name)
 }
 

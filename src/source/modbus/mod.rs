@@ -17,6 +17,7 @@ mod roster;
 mod scan;
 mod schedule;
 mod settings;
+mod state;
 mod wire;
 
 use std::collections::HashMap;

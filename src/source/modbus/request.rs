@@ -79,7 +79,7 @@ pub type Reply = Result<Vec<u16>, Fault>;
 pub enum Fault {
     #[error("{0}")]
     NotConnected(Arc<str>),
-    #[error("no reply in time")]
+    #[error("no reply within `timeout`")]
     Silent,
     #[error("{0}")]
     Garbled(Arc<str>),

@@ -28,6 +28,11 @@ impl Roster {
         self.units.get(&unit)?.as_ref().filter(|absence| now < absence.until).map(|absence| &absence.fault)
     }
 
+    /// The unit has failed before while others answer, so its silence says nothing of the line.
+    pub fn is_known_dead(&self, unit: u8) -> bool {
+        matches!(self.units.get(&unit), Some(Some(_))) && self.units.values().any(Option::is_none)
+    }
+
     pub fn answered(&mut self, unit: u8) {
         self.units.insert(unit, None);
     }

@@ -154,11 +154,13 @@ impl Scan {
         self.latest.bad()
     }
 
-    /// The reads that the unit refuses, each with its first tag.
+    /// The reads that the unit refuses, or ignores while it answers others, each with its first tag.
     pub fn faults(&self) -> impl Iterator<Item = (Span, &Tag, &Fault)> {
-        self.blocks.iter().filter_map(|block| {
-            let fault = block.decoded.as_ref()?.as_ref().err().filter(|fault| !fault.is_unanswered())?;
-            Some((block.read.span, self.tag(block.read.members[0].slot), fault))
+        let answers = self.blocks.iter().any(|block| matches!(block.decoded, Some(Ok(_))));
+        self.blocks.iter().filter_map(move |block| {
+            let fault = block.decoded.as_ref()?.as_ref().err()?;
+            let ignored = answers && block.unanswered_at.is_some() && !matches!(fault, Fault::NotConnected(_));
+            (ignored || !fault.is_unanswered()).then(|| (block.read.span, self.tag(block.read.members[0].slot), fault))
         })
     }
 }
@@ -225,6 +227,7 @@ mod tests {
         let device = |at| if at == 0 { Err(Fault::Silent) } else { Ok(1) };
         assert_eq!((pass(&mut scan, now, device).0, scan.bad_tags()), (1, 3));
         assert_eq!(pass(&mut scan, now, device).1, [(1, good(1)), (2, good(1))]);
+        assert_eq!(scan.faults().map(|(span, ..)| span.start).collect::<Vec<_>>(), [0]);
     }
 
     #[test]

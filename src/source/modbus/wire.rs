@@ -27,22 +27,22 @@ pub async fn exchange(port: &Port, transaction: Option<u16>, unit: u8, request: 
         }
     };
     let reply = timeout(patience, listen).await;
-    let noise = || (port.received() > before).then(|| Fault::Garbled("bytes came that make no valid reply".into()));
+    let noise = || (port.received() > before).then(|| Fault::Garbled("bytes that make no valid reply".into()));
     reply.unwrap_or_else(|_| Err(stray.or_else(noise).unwrap_or(Fault::Silent)))
 }
 
 async fn call(context: &mut Context, request: &Request) -> Reply {
     let garbled = |what: &str| Err(Fault::Garbled(what.into()));
     match context.call(pdu(request)).await {
-        Ok(Ok(response)) => values(request, response).map_or_else(|| garbled("the reply does not fit the request"), Ok),
-        Ok(Err(exception)) => Err(Fault::Exception(exception.into())),
-        Err(Error::Protocol(ProtocolError::HeaderMismatch { .. })) => {
-            garbled("the reply is for another unit or request")
+        Ok(Ok(response)) => {
+            values(request, response).map_or_else(|| garbled("a reply that does not fit the request"), Ok)
         }
-        Err(Error::Protocol(_)) => garbled("the reply is for another function"),
+        Ok(Err(exception)) => Err(Fault::Exception(exception.into())),
+        Err(Error::Protocol(ProtocolError::HeaderMismatch { .. })) => garbled("a reply for another unit or request"),
+        Err(Error::Protocol(_)) => garbled("a reply for another function"),
         Err(Error::Transport(cause)) => match cause.kind() {
             io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput | io::ErrorKind::UnexpectedEof => {
-                garbled("the reply is malformed")
+                garbled("a malformed reply")
             }
             _ => Err(lost(cause)),
         },

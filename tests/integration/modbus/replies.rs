@@ -151,3 +151,11 @@ async fn a_device_with_only_function_16_is_written_and_one_without_22_keeps_its_
     let written: Vec<u16> = functions.try_iter().filter(|(function, _)| *function == 16).map(|(_, at)| at).collect();
     assert!(written.contains(&2) && !written.contains(&1), "{written:?}");
 }
+
+#[tokio::test]
+async fn a_read_that_the_device_ignores_is_named_and_hides_no_other() {
+    let mock = Mock::start("tcp", |asked| Some(if asked.address == 0 { Vec::new() } else { asked.right() }));
+    let mut rig = Rig::start(&source(&mock.url, "timeout = '150ms'", TAGS));
+    rig.wait_for("c", json!(1200)).await;
+    rig.wait_for_problem("tag `a`: reading holding:0 of unit 1 gives no reply").await;
+}

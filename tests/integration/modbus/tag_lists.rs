@@ -86,6 +86,7 @@ fn a_list_that_could_give_wrong_values_is_refused_with_its_row_and_fix() {
         ("name,address,meta.text\na,40001,\"2 inch\nb,40002,x\n", "row 2 has a quote that is never closed"),
         ("name,address\n,40001\n", "row 2 has no name"),
         ("name,address,type\na,40001.0,u16\n", "must be bool"),
+        ("name,address\na\0,40001\n", "control character"),
         ("a,40001\n", "no heading with a `name` column"),
         ("", "no heading with a `name` column"),
     ] {
@@ -118,4 +119,16 @@ fn a_tag_that_could_never_be_read_as_meant_is_refused() {
         let errors = load(keys, &format!("a = {tag}"), b"").unwrap_err();
         assert!(errors.contains(fix), "{tag}\n{errors}");
     }
+}
+
+#[test]
+fn sources_on_one_bus_must_agree_on_it_and_an_acknowledge_tag_must_be_writable() {
+    let first = source("rtu:///dev/null", "baud = 9600", "a = { address = '40001' }\nb = { address = '30001' }");
+    let second = source("rtu:///dev/null", "", "c = { address = '40001' }").replace("sources.plc", "sources.other");
+    let rest = "[destinations.mes]\nurl = 'mqtt://127.0.0.1'\n[notifications.n]\ntrigger = 'handshake'
+        handshake = { request = 'a', acknowledge = 'b' }\noutputs = ['a']\nsend.mes.topic = 't'";
+    let ran = Agent::new(&(first + &second + rest)).ask("check");
+    assert_eq!(ran.status, 78);
+    assert!(ran.err.contains("share a line") && ran.err.contains("baud 9600"), "{}", ran.err);
+    assert!(ran.err.contains("`b` is at input:0, which is read-only"), "{}", ran.err);
 }
