@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::shown;
 use crate::cli::{Failure, Outcome, block_on, output};
-use crate::source::modbus::{Address, Bus, Fault, Format, Line, Order, Parity, Request, Serial, Span, Unit};
-use crate::value::Value;
+use crate::source::modbus::{Address, Bus, Fault, Format, Line, Order, Parity, Request, Serial, Settings, Span, Unit};
+use crate::value::{Reading, Value};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "With a Modbus URL")]
@@ -17,13 +17,16 @@ pub struct Options {
     /// The device's unit (slave) number
     #[arg(long, default_value_t = 1, requires = "address")]
     unit: u8,
+    /// For connecting, and for each reply
     #[arg(long, default_value = "1s", value_parser = timeout, requires = "address")]
     timeout: Duration,
+    /// The speed of a serial port
     #[arg(long, default_value_t = Serial::default().baud, value_parser = clap::value_parser!(u32).range(50..), requires = "address")]
     baud: u32,
     /// none, even or odd
     #[arg(long, default_value = "even", value_parser = parity, requires = "address")]
     parity: Parity,
+    /// 1 or 2
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=2), requires = "address")]
     stop_bits: u8,
 }
@@ -134,4 +137,36 @@ fn print(address: Address, asked: Address, rows: &[Row]) -> io::Result<()> {
             output::table(&header, &rows.iter().map(cells).collect::<Vec<_>>())
         }
     }
+}
+
+/// Notes on the first few floats that are too large or small to be measurements, as one in the wrong order mostly is.
+pub fn doubts(settings: &Settings, readings: &[Reading]) -> impl Iterator<Item = String> {
+    let doubt = |(index, reading): (usize, &Reading)| {
+        let (tag, unit) = (settings.tag(index), settings.units[index / settings.tags.len()].id);
+        let size = match reading.value {
+            Value::F32(number) => f64::from(number.abs()),
+            Value::Float(number) if matches!(tag.format, Format::F32 | Format::F64) => number.abs(),
+            _ => 0.0,
+        };
+        (size != 0.0 && !(1e-6..1e10).contains(&size)).then(|| {
+            let command = format!("plantpost read {} {} --unit {unit}", arguments(&settings.line), tag.span().first());
+            format!(
+                "`{}` is an unlikely number; if its `order` or address is wrong, this shows the right one: {command}",
+                tag.common.name
+            )
+        })
+    };
+    readings.iter().enumerate().filter_map(doubt).take(5)
+}
+
+fn arguments(line: &Line) -> String {
+    let (url, options) = match line {
+        Line::Serial(path, Serial { baud, parity, stop_bits }) => {
+            let parity = Parity::NAMES[*parity as usize].0;
+            (format!("rtu://{path}"), format!(" --baud {baud} --parity {parity} --stop-bits {stop_bits}"))
+        }
+        _ => (line.to_string(), String::new()),
+    };
+    let plain = url.chars().all(|c| c.is_ascii_alphanumeric() || "/_-+.:".contains(c));
+    if plain { url + &options } else { format!("'{}'{options}", url.replace('\'', "%27")) }
 }

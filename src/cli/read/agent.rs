@@ -6,7 +6,7 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::{quality, shown};
+use super::{address, quality, shown};
 use crate::agent::Settings;
 use crate::catalog::{Demand, SourceInfo, TagInfo};
 use crate::cli::{Failure, Outcome, agent_file, block_on, output};
@@ -38,6 +38,11 @@ pub fn read(agent: &str, json: bool) -> Outcome {
         lines.try_for_each(|line| output::json_line(&line))?;
     } else {
         output::table(&["TAG", "VALUE", "QUALITY"], &lines.map(row).collect::<Vec<_>>())?;
+    }
+    for (source, found) in settings.sources.iter().zip(&found) {
+        if let source::Settings::Modbus(settings) = &source.settings {
+            address::doubts(settings, &found.readings).for_each(|doubt| eprintln!("{}", output::printable(&doubt)));
+        }
     }
     let troubled = sources().filter(|(_, found)| found.readings.iter().any(|it| matches!(it.quality, Quality::Bad(_))));
     let problems: Vec<String> = troubled

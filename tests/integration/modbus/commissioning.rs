@@ -60,3 +60,15 @@ fn explain_prints_wire_addresses_and_planned_requests() {
         assert!(text.contains(part), "{text}");
     }
 }
+
+#[test]
+fn a_float_in_the_wrong_order_is_doubted_with_a_command_that_shows_the_right_one() {
+    let peer = Peer::speaking("rtu");
+    peer.ask::<()>(json!(["put", 2, "FLOAT32", "CDAB", 13.4]));
+    let agent = Agent::new(&source(&peer.url(), "baud = 9600", "force = { address = '40003', type = 'f32' }"));
+    let doubt = agent.ask("read").err;
+    let words: Vec<&str> = doubt.split_once("plantpost read ").expect(&doubt).1.split_whitespace().collect();
+    assert!(read(words[0], &words[1..]).ok().contains(" 13.4 "));
+    agent.edit("'f32'", "'f32', order = 'CDAB'");
+    assert_eq!(agent.ask("read").err, "");
+}
