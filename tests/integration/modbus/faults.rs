@@ -45,7 +45,7 @@ async fn a_read_across_a_hole_is_split_once_and_only_the_missing_tag_is_bad() {
         assert_eq!(*values, [if tag == "t21" { json!("BadIllegalAddress") } else { json!(7) }]);
     }
     let problem = rig.wait_for_problem("tag `t21`").await;
-    assert!(problem.contains("40022") && rig.health().problems.len() == 1, "{problem}");
+    assert!(problem.contains("40022") && rig.health().bad_tags == 1, "{problem}");
     peer.take_requests();
     rig.run_cycles(5).await;
     let spans_the_hole = |seen: &super::peer::Seen| (seen.address..seen.address + seen.count).contains(&5);

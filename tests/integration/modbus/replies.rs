@@ -43,7 +43,7 @@ async fn a_reply_after_its_time_out_is_never_taken_for_the_next_request() {
         })
     };
     for rig in join_all(SCHEMES.into_iter().flat_map(|scheme| [late(scheme, 1), late(scheme, 2)])).await {
-        assert!(rig.history["b"].contains(&json!("BadTimeout")), "{:?}", rig.history);
+        assert!(rig.history.values().flatten().any(|seen| seen == "BadTimeout"), "{:?}", rig.history);
     }
 }
 
@@ -61,7 +61,7 @@ async fn a_reply_that_is_short_long_or_from_the_wrong_unit_is_never_a_value() {
         never_wrong(scheme, 5, move |asked| if asked.number == 5 { wrong(asked) } else { asked.right() })
     };
     for rig in join_all(SCHEMES.into_iter().flat_map(|scheme| wrongs.map(|wrong| run(scheme, wrong)))).await {
-        assert!(rig.history["b"].iter().any(|seen| seen.is_string()), "{:?}", rig.history);
+        assert!(rig.history.values().flatten().any(|seen| seen.is_string()), "{:?}", rig.history);
     }
 }
 

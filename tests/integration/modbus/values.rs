@@ -37,7 +37,7 @@ async fn every_address_form_reaches_its_place_over_every_kind_of_line() {
         for (form, value) in &forms {
             assert_eq!(rig.history[*form], std::slice::from_ref(value), "{form} over {scheme}: {:?}", rig.health());
         }
-        assert!(rig.health().connected && rig.health().problems.is_empty() && rig.health().cycle_ms.is_some());
+        assert!(rig.health().connected && rig.health().bad_tags == 0 && rig.health().cycle_ms.is_some());
     }
 }
 
