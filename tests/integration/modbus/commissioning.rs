@@ -5,7 +5,7 @@ use serde_json::json;
 use super::peer::Peer;
 use super::rig::source;
 use crate::support::agent::Ran;
-use crate::support::{Agent, plantpost};
+use crate::support::{Agent, Process, free_port, plantpost, python};
 
 fn read(url: &str, words: &[&str]) -> Ran {
     Ran::of(plantpost().args(["read", url, "--timeout", "20s"]).args(words))
@@ -71,4 +71,29 @@ fn a_float_in_the_wrong_order_is_doubted_with_a_command_that_shows_the_right_one
     assert!(read(words[0], &words[1..]).ok().contains(" 13.4 "));
     agent.edit("'f32'", "'f32', order = 'CDAB'");
     assert_eq!(agent.ask("read").err, "");
+}
+
+#[test]
+fn an_opc_ua_source_or_node_is_read_too_and_gets_no_heartbeat() {
+    let (port, folder) = (free_port(), tempfile::tempdir().unwrap());
+    let options = json!({ "port": port, "folder": folder.path(), "variables": { "alive": ["Int32", 77] } });
+    let server = Process::start(python("opcua_server.py").arg(options.to_string()));
+    server.wait_for_line("ready");
+    let (url, node) = (format!("opc.tcp://127.0.0.1:{port}"), "nsu=urn:example:plant;s=alive");
+    let agent = Agent::new(&format!(
+        "[sources.oven]\ntype = 'opcua'\nurl = '{url}'\nsecurity = 'none'\nheartbeat = {{ tag = 'alive', every = '1ms' }}
+        tags.alive = {{ node = '{node}' }}"
+    ));
+    assert_eq!(agent.ask("read --json").json_lines()[0]["value"], 77);
+    let read = |node| {
+        Ran::of(plantpost().env("XDG_STATE_HOME", folder.path()).args([
+            "read",
+            &url,
+            node,
+            "--security=none",
+            "--json",
+        ]))
+    };
+    assert_eq!(read(node).json_lines()[0]["value"], 77);
+    assert!(read("nsu=urn:example:plant;s=alvie").err.contains("the server has no node"));
 }
