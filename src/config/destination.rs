@@ -106,7 +106,10 @@ fn destination(section: Section<'_>, defaults: &Defaults) -> Option<Destination>
         max_queue_size: queue_size(section),
         resource_monitor: section.section("resource_monitor").and_then(resource_monitor),
         receipts: receipts(section),
-        signing_key: section.section("sign").and_then(|sign| sign.file("key_file")),
+        signer: section
+            .section("sign")
+            .filter(|_| defaults.protocol == Protocol::V5)
+            .and_then(|sign| signer(sign.get("key_file")?)),
         // Last, so that a bad `url` hides no other problem.
         mqtt: connection(section, defaults.protocol)?,
     })
@@ -125,9 +128,19 @@ fn connection(section: Section<'_>, protocol: Protocol) -> Option<mqtt::Settings
     }
     let keep_alive = section.get("keep_alive").and_then(keep_alive);
     let tls = tls(section, endpoint.as_ref());
+    if let Some(item) = section.get("cert_file").filter(|_| tls.identity.is_some()).or(section.get("ca_file"))
+        && (tls.ca_file.is_some() || tls.identity.is_some())
+        && let Err(problem) = tls.check()
+    {
+        item.error(problem);
+    }
     let defaults = mqtt::Settings::new(endpoint?);
     let keep_alive = keep_alive.unwrap_or(defaults.keep_alive);
     Some(mqtt::Settings { protocol, client_id, username, password, tls, keep_alive, ..defaults })
+}
+
+fn signer(key_file: Item<'_>) -> Option<mqtt::Signer> {
+    mqtt::Signer::read(&key_file.file()?).map_err(|problem| key_file.error(problem)).ok()
 }
 
 fn keep_alive(item: Item<'_>) -> Option<Duration> {
@@ -185,13 +198,11 @@ pub(super) fn queue_size(section: Section<'_>) -> Option<u64> {
     enough.or_else(|| item.expected("at least \"64KiB\"", "a message takes a few hundred bytes"))
 }
 
-/// MQTT 5, 1.5.4: a broker may close the connection over a control character or a non-character.
 fn mqtt_text(item: Item<'_>) -> Option<String> {
-    let is_barred = |c: char| c.is_control() || ('\u{FDD0}'..='\u{FDEF}').contains(&c) || c as u32 & 0xFFFE == 0xFFFE;
     match item.text()? {
         "" => item.expected("at least one character", "fill it in, or leave the key out"),
         text if text.len() > LONGEST_STRING => item.expected("at most 65,535 bytes", "shorten it"),
-        text if text.contains(is_barred) => {
+        text if text.contains(mqtt::is_forbidden) => {
             item.expected("free of control characters", "look for a tab or a line break")
         }
         text => Some(text.to_owned()),

@@ -50,6 +50,9 @@ pub fn publish(agent: &str, to: &Destination, stream: Option<u64>, cargo: &Cargo
     if message.form != Form::Envelope {
         fields(first, delivery, None, |name, json| publish.properties.push((name.into(), property(json))));
     }
+    if let Some(signer) = &to.signer {
+        signer.sign(&mut publish);
+    }
     publish
 }
 

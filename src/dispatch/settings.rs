@@ -63,8 +63,7 @@ pub struct Destination {
     pub max_queue_size: Option<u64>,
     pub resource_monitor: Option<ResourceMonitor>,
     pub receipts: Option<Receipts>,
-    /// `sign.key_file`: an Ed25519 private key in PKCS #8 PEM.
-    pub signing_key: Option<PathBuf>,
+    pub signer: Option<mqtt::Signer>,
 }
 
 impl Destination {
@@ -78,7 +77,7 @@ impl Destination {
             max_queue_size: None,
             resource_monitor: None,
             receipts: None,
-            signing_key: None,
+            signer: None,
         }
     }
 }

@@ -1,10 +1,11 @@
 use std::time::Duration;
 
 use plantpost::dispatch::{Bundle, InDoubt, OnRetryFailure, Policy};
-use plantpost::mqtt::{Protocol, Scheme};
+use plantpost::mqtt::{Protocol, Scheme, Signer};
 
 use super::*;
 use crate::support::Agent;
+use crate::support::agent::Ran;
 
 #[test]
 fn every_destination_key_reaches_its_setting() {
@@ -37,6 +38,11 @@ fn every_destination_key_reaches_its_setting() {
     for name in ["password", "ca.pem", "cert.pem", "key.pem", "sign.pem"] {
         std::fs::write(file(name), "\u{feff} open sesame\r\n").unwrap();
     }
+    let refusal = agent.ask("check").err;
+    assert!(refusal.contains("does not hold a certificate") && refusal.contains("Ed25519 private key"), "{refusal}");
+    let keys = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=line -keyout key.pem -out cert.pem \
+                && cp cert.pem ca.pem && cp key.pem sign.pem";
+    Ran::of(std::process::Command::new("sh").args(["-c", keys]).current_dir(agent.folder())).ok();
     let [cloud, old] = config::load(&agent.file()).unwrap().settings.dispatch.destinations.try_into().unwrap();
     let (mqtt, monitor, receipts) = (cloud.mqtt, cloud.resource_monitor.unwrap(), cloud.receipts.unwrap());
     assert_eq!((mqtt.endpoint.scheme, mqtt.endpoint.port, mqtt.protocol), (Scheme::Wss, 8443, Protocol::V5));
@@ -48,7 +54,7 @@ fn every_destination_key_reaches_its_setting() {
     );
     assert_eq!((mqtt.tls.alpn, mqtt.keep_alive.as_secs()), (vec!["mqtt".to_owned()], 60));
     assert_eq!((cloud.status_topic.as_deref(), cloud.in_doubt), (Some("line/status"), InDoubt::Hold));
-    assert_eq!((cloud.max_queue_size, cloud.signing_key), (Some(2 << 20), Some(file("sign.pem"))));
+    assert_eq!((cloud.max_queue_size, cloud.signer), (Some(2 << 20), Signer::read(&file("sign.pem")).ok()));
     assert_eq!((monitor.command.join(" "), monitor.every.as_secs()), ("./up -q".into(), 5));
     assert_eq!(monitor.directory, agent.folder());
     assert_eq!((receipts.topic.as_str(), receipts.timeout.as_secs()), ("line/receipts", 3));
