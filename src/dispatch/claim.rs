@@ -51,6 +51,9 @@ impl Dispatch {
         if !outlet.session.can_claim() || (has_enough && !is_overdue) || self.stands_still(&entry.record) {
             return None;
         }
+        if lane.under_way() > 0 && self.awaits_first_receipt(index, &entry.record) {
+            return None;
+        }
         if entry.retry_at > self.backlog.age() {
             self.wake_at(entry.retry_at);
             return None;
@@ -177,6 +180,7 @@ impl Dispatch {
             let joins = record.message.route == message.route
                 && (!lane.is_eoio() || neighbour == members.last())
                 && self.bundles(record)
+                && !self.awaits_first_receipt(index, record)
                 && (!message.route.retain
                     || lane.is_eoio()
                     || members.last().is_none_or(|last| lane.head()[last].record.born < record.born))

@@ -158,6 +158,7 @@ impl Dispatch {
                 Event::Up { session_present } => self.handle_up(outlet, session_present),
                 Event::Down { loss, unanswered } => self.handle_down(outlet, &loss, &unanswered),
                 Event::Refused(id, refusal) => {
+                    self.outlets[outlet].refused_at = Some(self.backlog.age());
                     self.take_off_the_wire(outlet, id);
                     self.handle_refusal(outlet, id, &refusal);
                 }

@@ -66,6 +66,10 @@ pub struct Outlet {
     pub loss: Ticket,
     /// The commit that records the last refusal of a retained message.
     pub retained_refusal: Ticket,
+    /// When the broker last refused a message on this connection.
+    pub refused_at: Option<Age>,
+    /// The last connection ended with a refusal, so the next one is no recovery.
+    pub hung_up_on_refusal: bool,
     pub next_attempt_count: Age,
     /// `None` while the resource monitor runs.
     pub next_monitor: Option<Age>,
@@ -106,6 +110,8 @@ impl Outlet {
             poisons: VecDeque::new(),
             loss: Ticket::default(),
             retained_refusal: Ticket::default(),
+            refused_at: None,
+            hung_up_on_refusal: false,
             next_attempt_count: 0,
             next_monitor: Some(0),
             announced: "",

@@ -9,7 +9,7 @@ use super::envelope::{Receipt, stream_name};
 use super::lane::{Lane, State};
 use super::outlet::Cargo;
 use super::queue_clock::after;
-use crate::queue::{Key, LaneId};
+use crate::queue::{Key, LaneId, Record, Stream};
 
 impl Dispatch {
     /// Notes that these messages are being sent, and returns their `settled`.
@@ -25,8 +25,20 @@ impl Dispatch {
         let lowest =
             head.values().find(|entry| entry.record.message.route.destination == route.destination)?.record.seq;
         let stream = self.backlog.stream_mut(route)?;
+        if stream.highest_sent == 0 {
+            self.confirmed.insert(stream.id, 0);
+        }
         stream.highest_sent = stream.highest_sent.max(last.seq);
         Some(lowest - 1)
+    }
+
+    /// Whether a message must wait for the first receipt since the start. A queue that was restored from a
+    /// backup is known by a receipt above what it has sent, so it must not send far before it has heard one.
+    pub(super) fn awaits_first_receipt(&self, outlet: usize, record: &Record) -> bool {
+        let is_ahead =
+            |it: &Stream| it.highest_sent > 0 && record.seq > it.highest_sent && !self.confirmed.contains_key(&it.id);
+        self.outlets[outlet].destination.receipts.is_some()
+            && self.backlog.stream(&record.message.route).is_some_and(is_ahead)
     }
 
     pub(super) fn await_receipt(&mut self, key: Key) {

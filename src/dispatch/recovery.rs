@@ -9,9 +9,11 @@ use super::lane::State;
 use super::outlet::{Cargo, Outlet};
 use super::{Destination, Dispatch, InDoubt};
 use crate::mqtt::{Exchange, Loss, PacketId};
-use crate::queue::{Change, Key, SavedExchange, SavedSession, Shelf};
+use crate::queue::{Age, Change, Key, SavedExchange, SavedSession, Shelf};
 
 const IN_DOUBT: &str = "in doubt: the broker lost its session, and may or may not have passed this message on";
+/// A connection that closes this soon after a refusal is taken to have closed because of it.
+const HANG_UP: Age = 1000;
 
 impl Dispatch {
     pub(super) fn restore(&mut self, queue_id: u64, mut sessions: BTreeMap<Arc<str>, SavedSession>) {
@@ -92,12 +94,14 @@ impl Dispatch {
             let exchanges = outlet.session.forget();
             self.lose(index, exchanges, &BTreeSet::new());
         }
-        self.end_waits(index);
+        if !std::mem::take(&mut self.outlets[index].hung_up_on_refusal) {
+            self.end_waits(index);
+        }
         self.resend_unconfirmed(index);
     }
 
     /// Lets a destination's messages go without waiting out their `retry_interval`.
-    pub(super) fn end_waits(&mut self, outlet: usize) {
+    fn end_waits(&mut self, outlet: usize) {
         let outlet = &mut self.outlets[outlet];
         outlet.woken = self.backlog.ledger().next_position;
         let ours = self
@@ -110,7 +114,15 @@ impl Dispatch {
     pub(super) fn handle_down(&mut self, outlet: usize, loss: &Loss, unanswered: &[PacketId]) {
         unanswered.iter().for_each(|&id| self.take_off_the_wire(outlet, id));
         self.withdraw_unsent();
-        self.look_for_poison(outlet, loss, unanswered);
+        let (now, age, it) = (self.backlog.now().mono, self.backlog.age(), &mut self.outlets[outlet]);
+        // Mosquitto with `max_queued_messages 0` hangs up after each refusal. Other messages are not to
+        // blame, and need not wait.
+        it.hung_up_on_refusal = it.refused_at.take().is_some_and(|at| age - at < HANG_UP) && *loss == Loss::Unexplained;
+        if it.hung_up_on_refusal {
+            it.session.connection_mut().forgive(now);
+        } else {
+            self.look_for_poison(outlet, loss, unanswered);
+        }
     }
 
     /// Follows an exchange that was sent back to being only claimed.

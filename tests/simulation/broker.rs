@@ -28,6 +28,8 @@ pub struct Broker {
     pub habit: Habit,
     pub window: u16,
     pub packet_size: u32,
+    /// Like Mosquitto with `max_queued_messages 0`.
+    pub hangs_up_after_refusing: bool,
     pub is_up: bool,
     pub denied: BTreeSet<&'static str>,
     /// The connection is dropped at a message to this topic.
@@ -48,6 +50,7 @@ impl Broker {
             habit: [Habit::ForwardsAtPublish, Habit::ForwardsAtPubrel, Habit::SaysIdInUse][random.usize(..3)],
             window: [1, 2, 5, 20, 20, 1000][random.usize(..6)],
             packet_size: [1000, 1 << 20][random.usize(..2)],
+            hangs_up_after_refusing: random.u8(..4) == 0,
             is_up: true,
             denied: BTreeSet::new(),
             chokes_on: None,

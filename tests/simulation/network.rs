@@ -83,6 +83,7 @@ impl Link {
                 Some(answer) => {
                     trace!("    and answers {answer:02x?}");
                     pipe.to_agent.extend(&answer);
+                    pipe.closed |= broker.hangs_up_after_refusing && matches!(answer[..], [0x40 | 0x50, 3, _, _, 0x87]);
                 }
                 None => pipe.closed = true,
             }
