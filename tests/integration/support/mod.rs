@@ -15,7 +15,7 @@ pub use mosquitto::{Mosquitto, Subscriber};
 pub use process::{Process, python};
 
 /// Long enough for a loaded machine. No test passes by being quick.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A port below the ephemeral range, so that nothing takes it while its server is restarted.
 pub fn free_port() -> u16 {

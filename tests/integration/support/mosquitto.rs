@@ -42,7 +42,7 @@ impl Mosquitto {
 
     /// Takes effect at the next `restart`.
     pub fn configure(&self, lines: &str) {
-        let common = "allow_anonymous true\nmax_queued_messages 0\nacl_file {folder}/acl";
+        let common = "allow_anonymous true\nmax_queued_messages 10000000\nacl_file {folder}/acl";
         let text = format!("listener {} 127.0.0.1\n{common}\n{lines}\n", self.port);
         let text = text.replace("{folder}", self.folder.path().to_str().unwrap());
         std::fs::write(self.path("mosquitto.conf"), text).unwrap();
