@@ -1,7 +1,6 @@
 //! Keeps one source going: connects, acquires until that fails, and connects again, for ever.
 //!
 //! After a break it takes up the same session and subscription, so the server's queues bridge the gap.
-//! A source holds one session at most: its ticket is kept on disk, and the next start closes what a kill left.
 
 use std::convert::Infallible;
 use std::pin::pin;
@@ -10,10 +9,9 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 
 use super::acquire::{Handshakes, Layout, Reporter, Status, Subscription, heartbeat, poll};
-use super::error::off_thread;
-use super::security::{Route, Store};
-use super::session::{Session, Ticket};
-use super::{Error, Mode, Server, Settings};
+use super::keeper::Keeper;
+use super::session::Session;
+use super::{Error, Mode, Settings, Store};
 use crate::clock::{Backoff, sleep_until};
 use crate::source::Assignment;
 use crate::source::tag::Pulse;
@@ -27,9 +25,8 @@ pub async fn run(source: Assignment<Settings>, store: Store) {
     let Assignment { name, settings, demand, mut link } = source;
     let acknowledgements = std::mem::replace(&mut link.acknowledgements, mpsc::channel(1).1);
     let (layout, status) = (Layout::new(&settings, &demand.tags), Status::new(&name, &link.health));
-    let ticket = store.kept_session().and_then(|bytes| postcard::from_bytes(&bytes).ok());
     let mut driver = Driver {
-        keeper: Keeper { server: &settings.server, store, ticket, resumable: false },
+        keeper: Keeper::new(&settings.server, store),
         reporter: Reporter::new(&link, &status, &layout),
         handshakes: Handshakes::new(&settings, &demand, &link, acknowledgements),
         pulse: Pulse::default(),
@@ -43,55 +40,6 @@ pub async fn run(source: Assignment<Settings>, store: Store) {
     }
     if let Some(session) = &driver.session {
         let _ = tokio::time::timeout(GOODBYE, driver.keeper.close(session)).await;
-    }
-}
-
-/// Owns the source's one session between connections.
-struct Keeper<'a> {
-    server: &'a Server,
-    store: Store,
-    ticket: Option<Ticket>,
-    /// Otherwise the ticket is only good for closing its session.
-    resumable: bool,
-}
-
-impl Keeper<'_> {
-    /// Also says whether `subscription` goes on in that session.
-    async fn connect(&mut self, subscription: Option<&Subscription>) -> Result<(Session, bool), Error> {
-        let route = Route::find(self.server, &self.store).await?;
-        if let Some(ticket) = &self.ticket
-            && let Some(session) = Session::resume(&route, ticket).await?
-        {
-            if self.resumable {
-                self.keep(Some(session.ticket.clone())).await;
-                return Ok((session, true));
-            }
-            let _ = session.close().await;
-        }
-        let session = Session::create(&route).await?;
-        let started = self.ticket.take().and_then(|ticket| ticket.started);
-        self.keep(Some(session.ticket.clone())).await;
-        let transferred = match subscription.filter(|_| started.is_some() && started == session.ticket.started) {
-            Some(subscription) => subscription.transfer(&session).await?,
-            None => false,
-        };
-        Ok((session, transferred))
-    }
-
-    async fn keep(&mut self, ticket: Option<Ticket>) {
-        let (store, bytes) = (self.store.clone(), ticket.as_ref().and_then(|ticket| postcard::to_stdvec(ticket).ok()));
-        self.ticket = ticket;
-        let keep = move || {
-            store.keep_session(bytes.as_deref());
-            Ok(())
-        };
-        let _ = off_thread(keep).await;
-    }
-
-    async fn close(&mut self, session: &Session) {
-        if session.close().await.is_ok() {
-            self.keep(None).await;
-        }
     }
 }
 

@@ -8,6 +8,7 @@ mod acquire;
 mod browse;
 mod driver;
 mod error;
+mod keeper;
 mod node;
 mod security;
 mod session;
@@ -25,7 +26,7 @@ pub use error::Error;
 pub use node::Node;
 pub use security::{Certificate, Store, server_certificate};
 pub use settings::{KeyFiles, Mode, Security, Server, Settings, Tag, Url, User};
-pub use visit::{Admission, read_once, read_tags, try_session};
+pub use visit::{Admission, read_once, try_session};
 
 use super::Assignment;
 

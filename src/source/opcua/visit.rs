@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::acquire::{explain_quality, read_converted};
+use super::acquire::explain_quality;
 use super::security::{Certificate, Route, Store};
 use super::session::Session;
-use super::{Error, Node, Server, Settings};
-use crate::catalog::TagIndex;
+use super::{Error, Node, Server};
 use crate::value::{Quality, Reading};
 
 /// A command that is interrupted leaves its session for no longer than this.
@@ -29,29 +28,15 @@ pub(super) async fn visit<T>(
     outcome
 }
 
-/// What a reading that is not good means, and what to do about it.
-fn advice(session: &Session, reading: &Reading, node: &Node) -> Option<String> {
-    (reading.quality != Quality::Good).then(|| explain_quality(reading.quality, node, &session.namespaces()))
-}
-
 /// One node's reading, with advice if it is not good.
 pub async fn read_once(server: &Server, store: &Store, node: &Node) -> Result<(Reading, Option<String>), Error> {
     let read = async |session: &Session| {
         let reading = session.read(&[node]).await?.remove(0).reading;
-        let advice = advice(session, &reading, node);
+        let advice =
+            (reading.quality != Quality::Good).then(|| explain_quality(reading.quality, node, &session.namespaces()));
         Ok((reading, advice))
     };
     visit(server, store, read).await
-}
-
-/// Like [`read_once`], for every tag of a source, converted as the agent would.
-pub async fn read_tags(settings: &Settings, store: &Store) -> Result<Vec<(Reading, Option<String>)>, Error> {
-    let read = async |session: &Session| {
-        let tags: Vec<TagIndex> = (0..settings.tags.len()).collect();
-        let readings = read_converted(session, settings, &tags).await?.0.into_iter().zip(&settings.tags);
-        Ok(readings.map(|(reading, tag)| (reading.clone(), advice(session, &reading, &tag.node))).collect())
-    };
-    visit(&settings.server, store, read).await
 }
 
 /// Whether a trusted server lets the agent in.

@@ -35,6 +35,8 @@ fn changes_that_the_server_queued_during_a_break_arrive_once_in_order() {
     let link = Link::to(server.port);
     let rig = Rig::new(link.port, OPEN, &tags(&["count"]));
     let _agent = rig.start();
+    // A command beside the agent leaves the agent's session alone.
+    rig.agent.ask("read").ok();
 
     link.cut();
     server.order(json!(["count", "count", 1, 20, 0.01]));

@@ -21,6 +21,9 @@ use crate::value::{Quality, Reading};
 /// The client handle of the server's NamespaceArray. An item's handle is its index plus one.
 const NAMESPACES: u32 = u32::MAX;
 
+/// Bounds the memory that requests take while they are built.
+const MADE_AT_ONCE: usize = 2000;
+
 #[derive(Clone, Copy)]
 struct Monitored {
     id: u32,
@@ -80,7 +83,11 @@ impl Items {
 
     /// Returns a bad reading for each item that could not be made.
     pub async fn make_all(&mut self, session: &Session, reporter: &Reporter<'_>) -> Result<Vec<Change>, Error> {
-        let failed = self.make(session, reporter, Vec::from_iter(0..self.monitored.len())).await?;
+        let mut failed = Vec::new();
+        for first in (0..self.monitored.len()).step_by(MADE_AT_ONCE) {
+            let items = first..self.monitored.len().min(first + MADE_AT_ONCE);
+            failed.append(&mut self.make(session, reporter, items.collect()).await?);
+        }
         if !self.namespaces.is_empty() {
             let watch = request(VariableId::Server_NamespaceArray.into(), NAMESPACES, reporter.layout.fastest(), 1);
             unless_fault(self.create(session, &[watch]).await)?;

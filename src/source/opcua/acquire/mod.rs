@@ -21,7 +21,7 @@ pub use poll::poll;
 pub use reporter::Reporter;
 pub use status::{Status, Topic, explain_quality};
 pub use subscription::Subscription;
-pub use writes::{Handshakes, heartbeat, read_converted};
+pub use writes::{Handshakes, heartbeat};
 
 use crate::value::Reading;
 

@@ -23,7 +23,7 @@ use crate::value::{Kind, Quality, Reading, Value};
 const BOOLEAN: u8 = 1;
 
 /// A reading for each tag, and the built-in type of its node.
-pub async fn read_converted(
+async fn read_converted(
     session: &Session,
     settings: &Settings,
     tags: &[TagIndex],

@@ -1,12 +1,12 @@
 //! The `opcua` folder in the state directory: the client certificate, and for each source the one server
 //! certificate that it trusts and the session that it has open.
 //!
-//! Files appear whole or not at all, and only their owner can read them. What root makes here belongs to
+//! Certificates and keys appear whole or not at all. Only its owner can read a file. What root makes here belongs to
 //! the owner of the folder that it goes in, so `sudo plantpost trust` leaves files that the agent can use.
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, ErrorKind, Write as _};
-use std::os::unix::fs::{DirBuilderExt as _, MetadataExt as _};
+use std::os::unix::fs::{DirBuilderExt as _, MetadataExt as _, OpenOptionsExt as _};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -63,17 +63,16 @@ impl Store {
         Identity::read(&files)
     }
 
-    /// What [`Self::keep_session`] was last given.
-    pub(in crate::source::opcua) fn kept_session(&self) -> Option<Vec<u8>> {
-        std::fs::read(self.file("session")).ok()
-    }
-
-    /// If this fails, a session that is left open only waits for its time-out.
-    pub(in crate::source::opcua) fn keep_session(&self, session: Option<&[u8]>) {
-        match session {
-            Some(bytes) => _ = self.write(&self.file("session"), bytes, Writing::Unsynced),
-            None => _ = std::fs::remove_file(self.file("session")),
+    /// The file for the source's open session, locked. `None` while another process has it, as when `read`
+    /// runs beside the agent, or if the agent has never run.
+    pub(in crate::source::opcua) fn claim_session_file(&self) -> Option<File> {
+        let path = self.file("session");
+        if !path.exists() && self.folder.parent()?.exists() {
+            self.write(&path, &[], Writing::KeepFirst).ok()?;
         }
+        let no_links = rustix::fs::OFlags::NOFOLLOW.bits() as i32;
+        let file = File::options().read(true).write(true).custom_flags(no_links).open(path).ok()?;
+        file.try_lock().ok().map(|()| file)
     }
 
     fn write(&self, path: &Path, bytes: &[u8], how: Writing) -> Result<(), Error> {
@@ -90,9 +89,6 @@ impl Store {
             std::os::unix::fs::fchown(&file, Some(user), Some(group))?;
         }
         file.write_all(bytes)?;
-        if how == Writing::Unsynced {
-            return Ok(file.persist(path).map(drop)?);
-        }
         file.as_file().sync_all()?;
         match if how == Writing::Replace { file.persist(path) } else { file.persist_noclobber(path) } {
             Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error),
@@ -105,7 +101,6 @@ impl Store {
 enum Writing {
     Replace,
     KeepFirst,
-    Unsynced,
 }
 
 fn exists(path: &Path) -> Result<bool, Error> {
