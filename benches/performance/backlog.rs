@@ -1,0 +1,57 @@
+//! Gives a stopped agent a backlog, as an outage would have.
+
+use std::sync::Arc;
+
+use plantpost::agent::Desk;
+use plantpost::clock::Now;
+use plantpost::config;
+use plantpost::dispatch::Dispatch;
+use plantpost::message::{DEFAULT_PRIORITY, Form, Message, Qos, Route, new_uuid};
+use plantpost::queue::{Access, Folder};
+
+use crate::bare::PAYLOAD;
+use crate::support::Agent;
+
+const BATCH: usize = 20_000;
+
+/// An agent whose one notification, `part`, never fires. `keys` go to the agent, destination and notification.
+pub fn idle_agent(url: &str, [agent, destination, notification]: [&str; 3]) -> Agent {
+    Agent::new(&format!(
+        "[agent]\n{agent}
+        [sources.plc]\ntype = 'modbus'\nurl = 'tcp://127.0.0.1:1'\ntags.n.address = 'holding:0'
+        [destinations.mes]\nurl = '{url}'\n{destination}
+        [notifications.part]\ntrigger = 'on_true'\ncondition = 'n > 0'\nsend.mes.topic = 'plant/part'\n{notification}"
+    ))
+}
+
+/// Messages with `n` from 0 and payloads of about [`PAYLOAD`] bytes, routed as the agent file says.
+pub fn fill(agent: &Agent, count: usize) {
+    let settings = config::load(&agent.file()).unwrap().settings;
+    let folder = Folder::create(&settings.state_dir).unwrap();
+    folder.create_queue().unwrap();
+    let (mut store, saved) = folder.open_queue(Access::Write).unwrap();
+    let (now, mut random) = (Now::read(), fastrand::Rng::new());
+    let mut desk = Desk::new(settings.name.clone(), Dispatch::new(Arc::new(settings.dispatch), saved, 1, now), None);
+    let mut model = Message {
+        uuid: new_uuid(now.wall, &mut random),
+        notification: "part".into(),
+        assignment: "mes".into(),
+        time: now.wall,
+        priority: DEFAULT_PRIORITY,
+        route: Route { destination: "mes".into(), topic: "".into(), qos: Qos::ExactlyOnce, retain: false, eoio: None },
+        form: Form::Envelope,
+        content: r#"{"n":0}"#.into(),
+        fields: Vec::new(),
+        variables: Vec::new(),
+    };
+    model.route = settings.rules.reroute(&model).unwrap();
+    let fill = "x".repeat(PAYLOAD - if model.route.eoio.is_some() { 207 } else { 168 });
+    for n in 0..count {
+        let (uuid, content) = (new_uuid(now.wall, &mut random), format!(r#"{{"n":{n},"fill":"{fill}"}}"#));
+        desk.dispatch.enqueue(Message { uuid, content, ..model.clone() });
+        if (n + 1) % BATCH == 0 || n + 1 == count {
+            let done = store.run(desk.begin_job()).unwrap();
+            desk.finish_job(done);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Measures the release binary, beside a bare publisher and Node-RED in the same run.
+//!
+//! `benches/run` runs the usual workloads, and `benches/run NAME...` those named. Each checks that nothing
+//! was lost, repeated or reordered. docs/performance.md has the method.
+
+mod backlog;
+mod bare;
+mod drain;
+mod gauge;
+mod large;
+mod live;
+mod node_red;
+mod plc;
+mod soak;
+#[allow(dead_code, unused_imports, reason = "shared with the tests, which use more of it")]
+#[path = "../../tests/integration/support/mod.rs"]
+mod support;
+
+const USUAL: [(&str, fn()); 12] = [
+    ("eoio", drain::in_order),
+    ("parallel", drain::parallel),
+    ("threads", drain::threads),
+    ("receipts", drain::receipts),
+    ("live", live::changes),
+    ("footprint", live::footprint),
+    ("modbus", live::many_registers),
+    ("latency", live::latency),
+    ("start", live::start),
+    ("wear", live::wear),
+    ("check", large::check),
+    ("backlog", large::backlog),
+];
+const ON_REQUEST: [(&str, fn()); 1] = [("soak", soak::soak)];
+
+fn main() {
+    let names: Vec<String> = std::env::args().skip(1).filter(|name| !name.starts_with('-')).collect();
+    let all = || USUAL.iter().chain(&ON_REQUEST);
+    let named = names.iter().map(|name| {
+        let known = all().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+        all().find(|(known, _)| known == name).unwrap_or_else(|| panic!("no workload {name}; there are {known}"))
+    });
+    println!("| Workload | Measured | Against |\n|---|---|---|");
+    let workloads: Vec<_> = if names.is_empty() { USUAL.iter().collect() } else { named.collect() };
+    workloads.into_iter().for_each(|(_, workload)| workload());
+}
+
+pub fn report(workload: &str, measured: impl std::fmt::Display, against: impl std::fmt::Display) {
+    println!("| {workload} | {measured} | {against} |");
+}
+
+/// The middle of three runs.
+pub fn median(mut run: impl FnMut() -> f64) -> f64 {
+    let mut runs = [run(), run(), run()];
+    runs.sort_by(f64::total_cmp);
+    runs[1]
+}
+
+/// A Mosquitto with no in-flight limit and no Nagle delay.
+pub fn fast_broker() -> support::Mosquitto {
+    support::Mosquitto::with("max_inflight_messages 0\nset_tcp_nodelay true")
+}
