@@ -6,6 +6,8 @@ pub mod cli;
 #[cfg(feature = "demo")]
 pub mod demo;
 
+pub mod console;
+
 pub mod config;
 
 pub mod agent;
@@ -20,6 +22,7 @@ pub mod dispatch;
 pub mod queue;
 
 pub mod expr;
+mod http;
 pub mod mqtt;
 
 pub mod catalog;

@@ -24,13 +24,19 @@ pub struct Client<'a> {
     name: Arc<str>,
     state_dir: PathBuf,
     /// Called only if the agent is stopped.
-    load: Box<dyn Fn() -> Option<Settings> + 'a>,
+    load: Box<dyn Fn() -> Option<Arc<Settings>> + 'a>,
+    patience: Duration,
     way: Option<Way>,
 }
 
 impl<'a> Client<'a> {
-    pub fn new(name: Arc<str>, state_dir: &Path, load: impl Fn() -> Option<Settings> + 'a) -> Self {
-        Self { name, state_dir: state_dir.into(), load: Box::new(load), way: None }
+    pub fn new(name: Arc<str>, state_dir: &Path, load: impl Fn() -> Option<Arc<Settings>> + 'a) -> Self {
+        Self { name, state_dir: state_dir.into(), load: Box::new(load), patience: PATIENCE, way: None }
+    }
+
+    /// Gives up on a lock or an answer after this long.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
     }
 
     pub fn is_running(&self) -> bool {
@@ -54,7 +60,7 @@ impl<'a> Client<'a> {
                 Ok(Reply::Refused(reason)) => return Err(reason),
                 Ok(reply) => return Ok(reply),
                 Err(Some(cause)) => return Err(self.explain(&cause)),
-                Err(None) if access == Access::Read && started.elapsed() < PATIENCE => self.release(),
+                Err(None) if access == Access::Read && started.elapsed() < self.patience => self.release(),
                 Err(None) => {
                     return Err("the agent stopped answering; `plantpost status` shows how things stand".into());
                 }
@@ -81,7 +87,7 @@ impl<'a> Client<'a> {
 
     fn find_way(&self, access: Access) -> Result<Way, Error> {
         let stopped = |queue, folder| {
-            Way::Queue(Box::new(Stopped::new(&self.name, queue, (self.load)().as_ref(), access)), access, folder)
+            Way::Queue(Box::new(Stopped::new(&self.name, queue, (self.load)().as_deref(), access)), access, folder)
         };
         let folder = match Folder::open(&self.state_dir) {
             Err(cause) if cause.kind() == ErrorKind::NotFound && access == Access::Read => {
@@ -90,9 +96,9 @@ impl<'a> Client<'a> {
             opened => opened?,
         };
         let started = Instant::now();
-        while started.elapsed() < PATIENCE {
+        while started.elapsed() < self.patience {
             if let Ok(stream) = UnixStream::connect(folder.short_path(SOCKET)) {
-                stream.set_read_timeout(Some(PATIENCE))?;
+                stream.set_read_timeout(Some(self.patience))?;
                 return Ok(Way::Socket(BufReader::new(stream)));
             }
             if folder.try_lock(access)? {

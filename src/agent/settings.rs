@@ -1,5 +1,6 @@
 //! Everything that an agent file says, checked.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +13,8 @@ pub struct Settings {
     pub name: Arc<str>,
     pub state_dir: PathBuf,
     pub commit_interval: Duration,
+    /// Where Prometheus may scrape the agent.
+    pub metrics: Option<SocketAddr>,
     pub catalog: Arc<Catalog>,
     /// In the catalog's order.
     pub sources: Vec<Source>,

@@ -12,6 +12,7 @@ use tracing::{error, info};
 
 use super::control::{self, Input};
 use super::driver::{Driver, Exit};
+use super::metrics::Metrics;
 use super::stopped::Stopped;
 use super::tap::Tap;
 use super::{CommitTimes, Core, Reply, Request, Settings, State, systemd};
@@ -43,6 +44,7 @@ pub struct Host<'a> {
     pub trouble: Option<String>,
     pub refused_reload: Option<String>,
     pub commits: CommitTimes,
+    metrics: Metrics,
     is_listening: bool,
     tap: Tap,
     unrecorded_losses: Vec<Arc<str>>,
@@ -64,6 +66,7 @@ pub async fn run(settings: Settings, reload: &dyn Fn() -> Result<Settings, Strin
     let mut host = Host {
         settings: Arc::new(settings),
         folder: Arc::new(folder),
+        metrics: Metrics::new(sender.clone()),
         inputs,
         sender,
         reload,
@@ -117,6 +120,11 @@ fn signals_and_ticks(sender: mpsc::Sender<Input>) -> io::Result<impl Future<Outp
 }
 
 impl Host<'_> {
+    /// Call it at each tick.
+    pub fn serve_metrics(&mut self) {
+        self.metrics.follow(self.settings.metrics);
+    }
+
     async fn supervise(&mut self) -> Result<(), Error> {
         loop {
             let cause = match self.run_once().await? {
@@ -134,6 +142,7 @@ impl Host<'_> {
     }
 
     async fn run_once(&mut self) -> Result<Exit, Error> {
+        self.serve_metrics();
         if !self.is_listening {
             match control::listen(&self.folder) {
                 Ok(listener) => drop(tokio::spawn(control::serve(listener, self.sender.clone()))),

@@ -3,6 +3,7 @@
 pub mod agent_file;
 mod browse;
 mod check;
+mod console;
 #[cfg(feature = "demo")]
 mod demo;
 mod failure;
@@ -51,6 +52,8 @@ enum Command {
     Pause(pause::PauseArgs),
     /// Release delivery that is paused or suspended
     Resume(pause::ResumeArgs),
+    /// Serve the web page that shows and operates every agent on this host
+    Console(console::Args),
     /// Read every tag of an agent, or one address, once
     Read(read::Args),
     /// List an OPC UA server's nodes
@@ -85,6 +88,7 @@ pub fn main() -> ExitCode {
         Command::Queue(args) => queue::run(args),
         Command::Pause(args) => pause::pause(args),
         Command::Resume(args) => pause::resume(args),
+        Command::Console(args) => console::run(args),
         Command::Read(args) => read::run(args),
         Command::Browse(args) => browse::run(args),
         Command::Trust(args) => trust::run(args),

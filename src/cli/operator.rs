@@ -3,13 +3,15 @@
 use std::path::Path;
 
 use super::{Failure, agent_file};
-use crate::agent::{Client, Reply, Request, Status};
+use crate::agent::{Client, Operator, Reply, Request, Status};
 use crate::config;
 use crate::dispatch::Author;
 
 pub fn client(agent: &Path) -> Result<Client<'static>, Failure> {
     let (file, location) = (agent_file::resolve(agent)?, agent_file::locate(agent)?);
-    Ok(Client::new(location.name, &location.state_dir, move || config::load(&file).ok().map(|loaded| loaded.settings)))
+    Ok(Client::new(location.name, &location.state_dir, move || {
+        config::load(&file).ok().map(|loaded| loaded.settings.into())
+    }))
 }
 
 pub fn ask(client: &mut Client<'_>, request: &Request) -> Result<Reply, Failure> {
@@ -17,10 +19,7 @@ pub fn ask(client: &mut Client<'_>, request: &Request) -> Result<Reply, Failure>
 }
 
 pub fn status(client: &mut Client<'_>) -> Result<Status, Failure> {
-    match ask(client, &Request::Status)? {
-        Reply::Status(status) => Ok(*status),
-        _ => Err(unexpected()),
-    }
+    client.status().map_err(Failure::general)
 }
 
 pub fn unexpected() -> Failure {
@@ -28,8 +27,13 @@ pub fn unexpected() -> Failure {
 }
 
 /// Under sudo, the person is the one who ran sudo.
-pub fn author(what: String, reason: Option<String>) -> Author {
+pub fn this_user(reason: Option<String>) -> Operator {
     let name = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|variable| std::env::var(variable).ok());
     let uid = format!("uid {}", rustix::process::getuid().as_raw());
-    Author { who: name.map_or(uid.clone(), |name| format!("{name} ({uid})")), what, reason }
+    Operator { who: name.map_or(uid.clone(), |name| format!("{name} ({uid})")), reason }
+}
+
+pub fn author(what: String, reason: Option<String>) -> Author {
+    let Operator { who, reason } = this_user(reason);
+    Author { who, what, reason }
 }

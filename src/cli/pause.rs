@@ -3,9 +3,8 @@
 use std::io::Write as _;
 use std::path::PathBuf;
 
-use super::{Outcome, operator};
-use crate::agent::Request;
-use crate::dispatch::Author;
+use super::{Failure, Outcome, operator};
+use crate::agent::{self, Client, Operator};
 
 #[derive(clap::Args)]
 pub struct PauseArgs {
@@ -28,20 +27,22 @@ pub struct ResumeArgs {
 }
 
 impl PauseArgs {
-    fn carry_out(self, what: &str, done: &str, request: impl FnOnce(Option<String>, Author) -> Request) -> Outcome {
-        let scope = self.notification.as_ref().map_or("delivery".into(), |name| format!("delivery of {name}"));
-        let author = operator::author(format!("{what} {scope}"), self.reason);
-        operator::ask(&mut operator::client(&self.agent)?, &request(self.notification, author))?;
+    fn carry_out(
+        self,
+        done: &str,
+        operation: impl FnOnce(&mut Client<'_>, Option<String>, &Operator) -> Result<(), String>,
+    ) -> Outcome {
+        let (scope, by) = (agent::scope(self.notification.as_deref()), operator::this_user(self.reason));
+        operation(&mut operator::client(&self.agent)?, self.notification, &by).map_err(Failure::general)?;
         Ok(writeln!(std::io::stdout(), "{scope} {done}")?)
     }
 }
 
 pub fn pause(args: PauseArgs) -> Outcome {
     let done = "is paused until `plantpost resume`, across restarts too; acquisition goes on";
-    args.carry_out("pause", done, |notification, author| Request::Pause { notification, author })
+    args.carry_out(done, |client, notification, by| client.pause(notification, by))
 }
 
 pub fn resume(ResumeArgs { target, new_stream }: ResumeArgs) -> Outcome {
-    let what = if new_stream { "resume, with new streams," } else { "resume" };
-    target.carry_out(what, "is resumed", |notification, author| Request::Resume { notification, new_stream, author })
+    target.carry_out("is resumed", |client, notification, by| client.resume(notification, new_stream, by))
 }

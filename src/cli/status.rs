@@ -7,9 +7,9 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use super::{Failure, Outcome, agent_file, operator, output};
-use crate::agent::{SourceStatus, State, Status};
+use crate::agent::{SourceStatus, Status};
 use crate::dispatch::{Blocked, DestinationStatus};
-use crate::queue::{QueueName, Room};
+use crate::queue::QueueName;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,11 +59,7 @@ fn list_all(json: bool) -> Outcome {
 
 fn row(status: &Status) -> [String; 5] {
     let count = |queue| status.delivery.queues.get(&queue).copied().unwrap_or(0).to_string();
-    let blocked = status.delivery.blocked.iter().map(|blocked| blocked.reason.clone());
-    let destinations = status.delivery.destinations.iter().filter_map(|destination| destination.problem.clone());
-    let sources = status.sources.iter().flat_map(|source| source.health.problems.iter().cloned());
-    let room = describe_room(status.room).map(String::from);
-    let trouble = status.fault.clone().into_iter().chain(room).chain(blocked).chain(destinations).chain(sources).next();
+    let trouble = status.troubles().first().map(|trouble| format!("{}: {}", trouble.what, trouble.why));
     [
         status.agent.to_string(),
         status.state.to_string(),
@@ -73,33 +69,20 @@ fn row(status: &Status) -> [String; 5] {
     ]
 }
 
-fn describe_room(room: Room) -> Option<&'static str> {
-    match room {
-        Room::Enough => None,
-        Room::NearlyFull => Some("the queue or its disk is nearly full: only handshakes and priority 9 are taken"),
-        Room::Full => Some("the queue or its disk is full: no events are taken"),
-    }
-}
-
 fn describe(status: &Status, agent: &str) -> Vec<String> {
     let delivery = &status.delivery;
     let process = status.pid.map(|pid| format!(" (process {pid})")).unwrap_or_default();
     let mut lines = vec![format!("{}: {}{process}", status.agent, status.state)];
     lines.extend(status.fault.iter().map(|fault| format!("  {fault}")));
-    if status.state == State::Faulty && status.pid.is_none() {
-        lines.push(
-            "  Remove the cause or skip the message, then start the agent again. That message goes first.".into(),
-        );
-    }
+    lines.extend(status.way_out_of_fault().map(|advice| format!("  {advice}")));
     if status.refused_reload.is_some() {
         lines.push(format!(
             "  The last reload was refused, so the old file is in force. See the log, or: plantpost check {agent}"
         ));
     }
     lines.extend(delivery.paused.then(|| format!("  Delivery is paused. To go on: plantpost resume {agent}")));
-    lines.extend(
-        describe_room(status.room).map(|room| format!("  Warning: {room}. {} firings were missed.", status.missed)),
-    );
+    lines
+        .extend(status.lack_of_room().map(|room| format!("  Warning: {room}. {} firings were missed.", status.missed)));
     lines.extend(delivery.blocked.iter().flat_map(|blocked| describe_blocked(blocked, agent)));
     lines.extend(section("Queue", describe_queues(status)));
     lines.extend(section("Sources", status.sources.iter().flat_map(describe_source).collect()));

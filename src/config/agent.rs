@@ -1,5 +1,6 @@
 //! The agent file as a whole, and its `[agent]` table.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -29,6 +30,8 @@ const AGENT: &[Key] = &[
     Key::new("max_queue_size", Shape::Size, "At this size the agent stops taking events.").default("4GiB"),
     Key::new("commit_interval", Shape::Duration, "The least time between two writes to disk.").default("0s"),
     Key::new("journal", Shape::Either(&[Shape::Duration, Shape::Bool]), "How long delivered messages are kept.")
+        .default("false"),
+    Key::new("metrics", Shape::Either(&[Shape::Text, Shape::Bool]), "The address of the Prometheus endpoint.")
         .default("false"),
 ];
 
@@ -134,6 +137,7 @@ fn settings(root: &Node, problems: &Problems) -> Option<(Settings, tests::Tests)
     let agent = file.section("agent");
     let mut dispatch = dispatch_settings(&name, agent);
     let commit_interval = agent.and_then(|agent| agent.duration("commit_interval")).unwrap_or_default();
+    let metrics = agent.and_then(|agent| agent.get("metrics")).and_then(metrics_address);
     let eoio = agent.and_then(|agent| agent.bool("eoio")).unwrap_or(false);
 
     let [sources, destinations, sections] =
@@ -157,7 +161,17 @@ fn settings(root: &Node, problems: &Problems) -> Option<(Settings, tests::Tests)
         destination.in_use = notifications.destinations.contains(&destination.name);
     }
     let rules = Arc::new(notifications.rules);
-    Some((Settings { name, state_dir: state_dir?, commit_interval, catalog, sources, rules, dispatch }, tests))
+    Some((Settings { name, state_dir: state_dir?, commit_interval, metrics, catalog, sources, rules, dispatch }, tests))
+}
+
+fn metrics_address(item: Item<'_>) -> Option<SocketAddr> {
+    if item.is_false() {
+        return None;
+    }
+    let address = item.as_text().and_then(|text| text.replace("localhost:", "127.0.0.1:").parse().ok());
+    address
+        .filter(|address: &SocketAddr| address.port() != 0)
+        .or_else(|| item.expected("an IP address and a port", "write it like \"127.0.0.1:9464\""))
 }
 
 /// The tables `[KEY.NAME]`, or `None` if their headings are wrong.

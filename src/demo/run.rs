@@ -14,7 +14,8 @@ use super::plant::Plant;
 use super::relay::Relay;
 use super::tally::{Faults, Tally};
 use super::view::{Scene, View};
-use super::{Devices, Error, Shared, broker, interrupted};
+use super::{Devices, Error, Shared, broker, interrupted, loopback};
+use crate::console::{self, Console, Role, Tokens};
 
 const PART_CYCLE: Duration = Duration::from_millis(40);
 const DOWN_TIME: Duration = Duration::from_millis(800);
@@ -33,7 +34,9 @@ pub async fn run(parts: u32) -> Result<bool, Error> {
     let _subscriber = broker::subscribe(broker, move |topic, payload| counter.lock().receive(topic, payload)).await?;
     let relay = Relay::to(broker).await?;
     let mut demo = Demo { agent: None, parts, devices, relay, tally, view: View::new(), kills: 0 };
+    let console = demo.open_console()?;
     let played = tokio::select! {
+        () = console.serve() => Ok(()),
         played = demo.play() => played,
         () = interrupted => Err(Error::Failed("interrupted".into())),
     };
@@ -57,6 +60,13 @@ struct Demo {
 }
 
 impl Demo {
+    fn open_console(&mut self) -> Result<Console, Error> {
+        let (places, tokens) = (vec![self.devices.folder.path().into()], Tokens::random().map_err(Error::Failed)?);
+        let console = Console::open(console::Settings { places, address: loopback(0), hosts: Vec::new(), tokens })?;
+        self.view.announce(&format!("The console is at {}", console.link(Role::Operator)))?;
+        Ok(console)
+    }
+
     async fn play(&mut self) -> Result<(), Error> {
         self.view.announce("The agent reads a station over Modbus and an oven over OPC UA.")?;
         self.start_agent()?;

@@ -1,6 +1,7 @@
 //! Tests of the real binary against real peers, in one program so that it is linked once.
 
 mod config;
+mod console;
 mod delivery;
 #[cfg(feature = "demo")]
 mod demo;

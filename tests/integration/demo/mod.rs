@@ -7,6 +7,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::config::{examples, shipped};
+use crate::console::Site;
 use crate::support::agent::Ran;
 use crate::support::{Process, free_port, plantpost, wait_for, wait_until};
 
@@ -132,7 +133,9 @@ fn the_demo_survives_an_outage_and_kills_and_ends_by_itself() {
 fn an_interrupted_demo_leaves_no_agent_and_no_files() {
     let scratch = tempfile::tempdir().unwrap();
     let mut demo = Process::start(plantpost().args(["demo", "--parts", "100000"]).env("TMPDIR", scratch.path()));
-    demo.wait_for_line("seq");
+    demo.wait_for_line("seq ");
+    let console = Site::of_link(&demo.wait_for_line("The console is at"));
+    wait_until("the console to show the agent", || console.get("view", json!({}))["agents"][0]["state"] == "running");
     let agent = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", demo.id())).unwrap();
     let agent = Path::new("/proc").join(agent.trim().parse::<u32>().unwrap().to_string());
     demo.signal(Signal::INT);

@@ -1,0 +1,200 @@
+//! The requests that the page makes. Each is JSON in and JSON out; a refusal is plain text.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::middleware::{from_fn, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Extension, Json, Router};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::messages::{Search, Which};
+use super::watched::Watched;
+use super::{Role, Site, access, chart, job};
+use crate::agent::{Operator, Tapped};
+use crate::clock;
+use crate::dispatch::Verb;
+use crate::queue::{Entry, QueueName};
+
+const PAGE: usize = 100;
+const LONGEST_REASON: usize = 1000;
+/// A value is cut short after this many characters.
+const LONGEST_VALUE: usize = 2000;
+
+type Shared = State<Arc<Site>>;
+type Answer = Result<Json<Value>, Refusal>;
+
+pub struct Refusal(pub StatusCode, pub String);
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.0, self.1).into_response()
+    }
+}
+
+impl From<String> for Refusal {
+    fn from(why: String) -> Self {
+        Self(StatusCode::CONFLICT, why)
+    }
+}
+
+pub(super) fn routes(site: &Arc<Site>) -> Router<Arc<Site>> {
+    let changes = Router::new().route("/act", post(act)).route("/pause", post(pause)).route("/resume", post(resume));
+    Router::new()
+        .route("/view", post(view))
+        .route("/values", post(values))
+        .route("/history", post(history))
+        .route("/messages", post(messages))
+        .merge(changes.route_layer(from_fn(access::operators)))
+        .layer(from_fn_with_state(site.clone(), access::viewers))
+}
+
+fn find(site: &Site, file: &Path) -> Result<Arc<Watched>, Refusal> {
+    site.roster.get(file).ok_or_else(|| Refusal(StatusCode::NOT_FOUND, "there is no such agent".into()))
+}
+
+/// Does `work` on another thread. It keeps its place among the agent's readers even if the page has gone.
+async fn ask<T: Serialize>(
+    agent: Arc<Watched>,
+    work: impl FnOnce(&Watched) -> Result<T, String> + Send + 'static,
+) -> Answer {
+    let place = tokio::time::timeout(Duration::from_secs(10), agent.readers.clone().acquire_owned()).await;
+    let place = place.map_err(|_| "the agent has not answered earlier requests yet".to_owned())?;
+    let task = tokio::task::spawn_blocking(move || {
+        let _place = place;
+        work(&agent).map(|answer| Json(json!(answer)))
+    });
+    Ok(task.await.map_err(|cause| cause.to_string())??)
+}
+
+#[derive(Deserialize)]
+struct View {
+    agent: Option<PathBuf>,
+    /// Of the chart.
+    #[serde(default)]
+    seconds: u64,
+}
+
+async fn view(State(site): Shared, Extension(role): Extension<Role>, Json(view): Json<View>) -> Json<Value> {
+    let span = Duration::from_secs(view.seconds).clamp(Duration::from_secs(300), chart::LONGEST);
+    let verbs = |queue| (queue, Vec::from_iter(Verb::ALL.into_iter().filter(|verb| verb.works_in(queue))));
+    Json(json!({
+        "role": role,
+        "places": Vec::from_iter(site.roster.places.iter().map(|place| place.to_string_lossy())),
+        "verbs": BTreeMap::from(QueueName::ALL.map(verbs)),
+        "agents": Vec::from_iter(site.roster.all().iter().map(|agent| agent.describe(None))),
+        "agent": view.agent.and_then(|file| site.roster.get(&file)).map(|agent| agent.describe(Some(span))),
+    }))
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    agent: PathBuf,
+    #[serde(default)]
+    page: usize,
+    /// Only tags whose names hold this.
+    #[serde(default)]
+    text: String,
+    #[serde(default)]
+    only_bad: bool,
+}
+
+fn page<T>(rows: &[T], number: usize, row: impl Fn(&T) -> Value) -> Value {
+    let number = number.min(rows.len().saturating_sub(1) / PAGE);
+    let shown = Vec::from_iter(rows.iter().skip(number * PAGE).take(PAGE).map(row));
+    json!({ "total": rows.len(), "page": number, "size": PAGE, "rows": shown })
+}
+
+/// A value goes as text, because JavaScript would round a 64-bit integer.
+async fn values(State(site): Shared, Json(listing): Json<Listing>) -> Answer {
+    ask(find(&site, &listing.agent)?, move |agent| {
+        let (values, text) = (agent.values()?, listing.text.trim().to_lowercase());
+        let wanted = values.iter().filter_map(|tapped| {
+            let Tapped::Value { time, tag, value, quality } = tapped else { return None };
+            let fits =
+                (text.is_empty() || tag.to_lowercase().contains(&text)) && (quality.is_some() || !listing.only_bad);
+            fits.then_some((time, tag, value, quality))
+        });
+        Ok(page(&Vec::from_iter(wanted), listing.page, |(time, tag, value, quality)| {
+            let mut text = value.as_str().map_or_else(|| value.to_string(), String::from);
+            if let Some((end, _)) = text.char_indices().nth(LONGEST_VALUE) {
+                text.replace_range(end.., "…");
+            }
+            json!({ "time": time, "tag": tag, "value": text, "quality": quality })
+        }))
+    })
+    .await
+}
+
+/// Newest first.
+async fn history(State(site): Shared, Json(listing): Json<Listing>) -> Answer {
+    ask(find(&site, &listing.agent)?, move |agent| {
+        let entries = Vec::from_iter(agent.client()?.history()?.into_iter().rev());
+        Ok(page(&entries, listing.page, |Entry { time, who, what, count, reason }| {
+            json!({ "time": clock::label(*time), "who": who, "what": what, "count": count, "reason": reason })
+        }))
+    })
+    .await
+}
+
+async fn messages(State(site): Shared, Json(search): Json<Search>) -> Answer {
+    ask(find(&site, &search.which.agent)?, move |agent| search.run(&mut agent.client()?)).await
+}
+
+fn operator(reason: &str, is_needed: bool) -> Result<Operator, Refusal> {
+    let reason = Some(reason.trim().to_owned()).filter(|reason| !reason.is_empty());
+    let wrong = |why: String| Err(Refusal(StatusCode::BAD_REQUEST, why));
+    match &reason {
+        None if is_needed => wrong("give a reason, for the history".into()),
+        Some(text) if text.chars().count() > LONGEST_REASON => {
+            wrong(format!("a reason may have {LONGEST_REASON} characters at most"))
+        }
+        _ => Ok(Operator { who: format!("console ({})", Role::Operator), reason }),
+    }
+}
+
+#[derive(Deserialize)]
+struct Order {
+    #[serde(flatten)]
+    which: Which,
+    verb: Verb,
+    #[serde(default)]
+    force: bool,
+    #[serde(default)]
+    reason: String,
+}
+
+async fn act(State(site): Shared, Json(Order { which, verb, force, reason }): Json<Order>) -> Answer {
+    let (agent, selection) = (find(&site, &which.agent)?, which.selection());
+    if !verb.works_in(selection.queue) {
+        return Err(format!("{} does not work in the {} queue", verb.name(), selection.queue).into());
+    }
+    let act = operator(&reason, force || verb != Verb::Retry)?.act(verb, &selection, force);
+    Ok(Json(json!({ "job": job::start(agent, selection, act)? })))
+}
+
+#[derive(Deserialize)]
+struct Hold {
+    agent: PathBuf,
+    notification: Option<String>,
+    #[serde(default)]
+    new_stream: bool,
+    #[serde(default)]
+    reason: String,
+}
+
+async fn pause(State(site): Shared, Json(hold): Json<Hold>) -> Answer {
+    let by = operator(&hold.reason, true)?;
+    ask(find(&site, &hold.agent)?, move |agent| agent.fresh_client()?.pause(hold.notification, &by)).await
+}
+
+async fn resume(State(site): Shared, Json(Hold { agent, notification, new_stream, reason }): Json<Hold>) -> Answer {
+    let by = operator(&reason, new_stream)?;
+    ask(find(&site, &agent)?, move |agent| agent.fresh_client()?.resume(notification, new_stream, &by)).await
+}
