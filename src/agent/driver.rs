@@ -194,6 +194,7 @@ impl<'a, 'b> Driver<'a, 'b> {
     }
 
     fn tick(&mut self, now: Instant) {
+        self.host.serve_metrics();
         self.look_at_disk();
         if self.worker.busy_since.is_none_or(|since| now - since < LONGEST_COMMIT) {
             systemd::alive(|| systemd::summary(&self.status()));

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
+
+use rustix::process::Signal;
 
 use super::{Line, http};
-use crate::support::{free_port, wait_for};
+use crate::support::{free_port, wait_for, wait_until};
 
 fn line(port: u16) -> Line {
     Line::new(&format!("metrics = '127.0.0.1:{port}'"))
@@ -61,4 +63,25 @@ fn an_address_without_a_host_or_a_port_is_a_config_error() {
         let ran = line.agent.ask("check");
         assert!(ran.status == 78 && ran.err.contains("`metrics` must be an IP address and a port"), "{ran:?}");
     }
+}
+
+#[test]
+fn a_taken_address_stops_no_recording_and_a_reload_moves_or_ends_the_endpoint() {
+    let (first, second) = (free_port(), free_port());
+    let (taken, line) = (TcpListener::bind(("127.0.0.1", first)).unwrap(), line(first));
+    let (subscriber, running) = (line.broker.subscribe("plant/#"), line.agent.start());
+    running.wait_for_log(&format!("metrics cannot be served on 127.0.0.1:{first}: Address already in use"));
+    subscriber.wait_for(1);
+    drop(taken);
+    scrape(first, "# EOF");
+
+    let is_closed = |port| TcpStream::connect(("127.0.0.1", port)).is_err();
+    line.agent.edit(&format!("127.0.0.1:{first}"), &format!("localhost:{second}"));
+    running.signal(Signal::HUP);
+    scrape(second, "# EOF");
+    assert!(is_closed(first));
+    line.agent.edit(&format!("'localhost:{second}'"), "false");
+    running.signal(Signal::HUP);
+    wait_until("the endpoint to close", || is_closed(second));
+    assert_eq!(running.log().matches("cannot be served").count(), 1);
 }
