@@ -19,6 +19,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const SETTLED: Duration = Duration::from_secs(8);
 /// With this many bytes unwritten, no further PUBLISH is taken.
 const OUTPUT_LIMIT: usize = 256 << 10;
+const NOT_MQTT: &str = "the answer is not MQTT; if this port expects WebSocket or TLS, change `url`";
 
 /// What the client says of itself on each connection.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -135,9 +136,8 @@ impl Connection {
         while let Some(outcome) = codec::read(self.settings.protocol, &mut self.input).transpose() {
             match outcome {
                 Ok(packet) => self.handle_packet(packet, now),
-                Err(cause) => {
-                    self.close(format!("the answer is not MQTT ({cause}); check `url`"), Loss::Blameless, now)
-                }
+                Err(_) if self.limits().is_none() => self.close(NOT_MQTT.into(), Loss::Blameless, now),
+                Err(cause) => self.close(format!("the broker sent a bad packet: {cause}"), Loss::Blameless, now),
             }
         }
     }
@@ -146,6 +146,9 @@ impl Connection {
         let advice = match self.state {
             State::Greeting { .. } if !self.settings.endpoint.scheme.is_secure() => {
                 " before it answered CONNECT; if this port expects TLS or WebSocket, or only MQTT 3.1.1, change `url` or `protocol`"
+            }
+            State::Greeting { .. } if !cause.contains("TLS") => {
+                " before it answered CONNECT; if this port expects a client certificate, WebSocket or only MQTT 3.1.1, set `cert_file`, or change `url` or `protocol`"
             }
             _ => "",
         };
@@ -164,6 +167,7 @@ impl Connection {
             (State::Online(_), packet @ (Incoming::Ack { .. } | Incoming::Publish { .. })) => {
                 self.notices.push_back(Notice::Packet(packet));
             }
+            (State::Greeting { .. }, _) => self.close(NOT_MQTT.into(), Loss::Blameless, now),
             _ => self.close("the broker sent a packet out of turn".into(), Loss::Blameless, now),
         }
     }

@@ -36,7 +36,8 @@ impl Refusal {
     /// For a message at which the broker drops the connection. With no reason given, size is the likeliest.
     pub fn dropping(stated: Option<&Self>, size: usize) -> Self {
         let code = stated.and_then(|refusal| refusal.code);
-        let reason = code.map_or_else(|| "it gives no reason; check its limits and permissions".into(), describe);
+        let unstated = "it gives no reason; check its limits and permissions, and that it supports this `qos`";
+        let reason = code.map_or_else(|| unstated.into(), describe);
         let text = format!("the broker drops the connection when sent this message of {size} bytes: {reason}");
         Self { text, permanent: true, code: code.or(Some(PACKET_TOO_LARGE)) }
     }

@@ -5,17 +5,28 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{CertificateError, ClientConfig, RootCertStore};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{AlertDescription, CertificateError, ClientConfig, InconsistentKeys, RootCertStore};
 
 use super::Tls;
 use super::stream::Stream;
+
+const CLOSED: &str = "the broker closed the connection";
+const REISSUE: &str =
+    "issue it again with the host in `url` as its subjectAltName (see \"Certificates\" in brokers.md)";
 
 /// Reads the files at each connection, so that a renewed certificate needs no restart.
 pub async fn connect(stream: Stream, host: &str, tls: &Tls) -> Result<Stream, String> {
     let name = ServerName::try_from(host.to_owned()).map_err(|_| format!("{host} is not a valid host name"))?;
     let connector = tokio_rustls::TlsConnector::from(Arc::new(tls.load()?));
-    Ok(Box::new(connector.connect(name, stream).await.map_err(|cause| describe(&cause))?))
+    match connector.connect(name, stream).await.map_err(|cause| describe(&cause)) {
+        Ok(stream) => Ok(Box::new(stream)),
+        Err(cause) if cause == CLOSED => {
+            Err(format!("{CLOSED} in the TLS handshake; if this port does not speak TLS, change `url`"))
+        }
+        Err(cause) => Err(cause),
+    }
 }
 
 impl Tls {
@@ -39,17 +50,24 @@ impl Tls {
         let builder = builder.with_root_certificates(roots);
         let mut config = match &self.identity {
             None => builder.with_no_client_auth(),
-            Some((chain, key)) => {
-                let key = read_pem("key_file", key, "an unencrypted private key", |pem| {
-                    PrivateKeyDer::from_pem_slice(pem).ok()
-                })?;
-                let paired = builder.with_client_auth_cert(certificates("cert_file", chain)?, key);
-                paired.map_err(|cause| format!("`cert_file` and `key_file` cannot be used together: {cause}"))?
-            }
+            Some((chain, key)) => builder.with_client_cert_resolver(Arc::new(identity(chain, key)?)),
         };
         config.alpn_protocols = self.alpn.iter().map(|name| name.clone().into_bytes()).collect();
         Ok(config)
     }
+}
+
+/// Only the broker judges this certificate. Mosquitto's manual makes one of X.509 version 1, which
+/// rustls cannot parse, and so cannot compare with the key.
+fn identity(chain: &Path, key: &Path) -> Result<SingleCertAndKey, String> {
+    let key = read_pem("key_file", key, "an unencrypted private key", |pem| PrivateKeyDer::from_pem_slice(pem).ok())?;
+    let key = rustls::crypto::ring::sign::any_supported_type(&key)
+        .map_err(|_| "the key in `key_file` must be RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519")?;
+    let pair = CertifiedKey::new(certificates("cert_file", chain)?, key);
+    if pair.keys_match() == Err(InconsistentKeys::KeyMismatch.into()) {
+        return Err("`key_file` is not the key of the first certificate in `cert_file`".into());
+    }
+    Ok(pair.into())
 }
 
 fn certificates(key: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
@@ -66,22 +84,31 @@ pub fn read_pem<T>(key: &str, path: &Path, what: &str, parse: impl Fn(&[u8]) -> 
 }
 
 /// Names the cause of a failed read, write or handshake. TLS 1.3 refuses a client certificate only
-/// after the handshake.
+/// after the handshake. One cause has one text, because each new text is logged.
 pub fn describe(error: &io::Error) -> String {
-    let Some(tls) = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) else {
-        return match error.kind() {
-            io::ErrorKind::UnexpectedEof => "the broker closed the connection".into(),
-            _ => format!("the connection broke: {error}"),
-        };
-    };
-    match tls {
-        rustls::Error::InvalidCertificate(cause) => format!("the broker's certificate {}", describe_certificate(cause)),
-        rustls::Error::AlertReceived(alert) => {
-            format!("the broker refused the TLS connection ({alert:?}); check `cert_file`, `key_file` and `alpn`")
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
+        None if matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe) => CLOSED.into(),
+        None => format!("the connection broke: {error}"),
+        Some(rustls::Error::InvalidCertificate(cause)) => {
+            format!("the broker's certificate {}", describe_certificate(cause))
         }
-        rustls::Error::InvalidMessage(_) => "the broker does not speak TLS on this port; check `url`".into(),
-        other => format!("TLS failed: {other}"),
+        Some(rustls::Error::AlertReceived(alert)) => describe_alert(*alert),
+        Some(rustls::Error::InvalidMessage(_)) => "the broker does not speak TLS on this port; check `url`".into(),
+        Some(other) => format!("TLS failed: {other}"),
     }
+}
+
+fn describe_alert(alert: AlertDescription) -> String {
+    let why = match alert {
+        AlertDescription::CertificateRequired => "it wants a client certificate; set `cert_file` and `key_file`",
+        AlertDescription::UnknownCA => "it does not trust the CA that issued `cert_file`",
+        AlertDescription::CertificateExpired => "the certificate in `cert_file` has expired",
+        AlertDescription::NoApplicationProtocol => "it knows none of the names in `alpn`",
+        AlertDescription::ProtocolVersion => "it speaks neither TLS 1.2 nor 1.3",
+        _ => return format!("the broker refused the TLS connection ({alert:?}); check `cert_file` and `key_file`"),
+    };
+    format!("the broker refused the TLS connection: {why}")
 }
 
 fn describe_certificate(cause: &CertificateError) -> String {
@@ -89,13 +116,37 @@ fn describe_certificate(cause: &CertificateError) -> String {
         CertificateError::UnknownIssuer | CertificateError::BadSignature => {
             "was issued by an unknown CA; set `ca_file` to that CA's certificate".into()
         }
-        CertificateError::ExpiredContext { .. } => {
-            format!("has expired ({cause}); renew it, or correct this host's clock")
+        CertificateError::ExpiredContext { not_after, .. } => {
+            format!("expired at {}; renew it, or correct this host's clock", date(*not_after))
         }
-        CertificateError::NotValidYetContext { .. } => format!("is not valid yet ({cause}); check this host's clock"),
-        CertificateError::NotValidForNameContext { .. } => {
-            format!("is for another host name ({cause}); the host in `url` must be among its alternative names")
+        CertificateError::NotValidYetContext { not_before, .. } => {
+            format!("is not valid before {}; check this host's clock", date(*not_before))
+        }
+        CertificateError::NotValidForNameContext { presented, .. } if presented.is_empty() => {
+            format!("names no host, and its common name does not count; {REISSUE}")
+        }
+        CertificateError::NotValidForNameContext { expected, presented } => format!(
+            "is for another host name: {}, not {}; use that name in `url`, or {REISSUE}",
+            presented.iter().map(|name| bare(name)).collect::<Vec<_>>().join(", "),
+            expected.to_str()
+        ),
+        // rustls passes these two on from webpki, and has no names of its own for them.
+        other if format!("{other:?}").contains("UnsupportedCertVersion") => {
+            format!("is of X.509 version 1, which cannot name a host; {REISSUE}")
+        }
+        other if format!("{other:?}").contains("CaUsedAsEndEntity") => {
+            format!("is marked as a CA's, as `openssl req -x509` does unless told CA:FALSE; {REISSUE}")
         }
         other => format!("is not valid: {other}"),
     }
+}
+
+/// rustls gives `DnsName("a.example")` and `IpAddress(192.0.2.1)`.
+fn bare(name: &str) -> String {
+    name.split(['(', ')']).nth(1).unwrap_or(name).trim_matches('"').escape_debug().to_string()
+}
+
+fn date(time: UnixTime) -> String {
+    let time = i64::try_from(time.as_secs()).ok().and_then(|seconds| jiff::Timestamp::from_second(seconds).ok());
+    time.unwrap_or(jiff::Timestamp::MAX).to_string()
 }

@@ -8,23 +8,43 @@ use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::error::ProtocolError;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, Message};
 
 use super::stream::Stream;
 use super::{Endpoint, tls};
 
+/// A broker may put MQTT's largest packet in one frame.
+const LARGEST_READ: usize = 257 << 20;
+/// A packet may span frames (MQTT 5, section 6), and AWS IoT Core takes none above 128 KiB.
+const LARGEST_WRITE: usize = 32 << 10;
+
 pub async fn connect(stream: Stream, endpoint: &Endpoint) -> Result<Stream, String> {
     let uri = format!("{endpoint}{}", endpoint.resource.expose()).parse();
     let request =
         ClientRequestBuilder::new(uri.map_err(|_| "the path in `url` is not valid")?).with_sub_protocol("mqtt");
-    let (socket, _) = tokio_tungstenite::client_async(request, stream).await.map_err(|cause| {
-        let cause = match cause {
-            tungstenite::Error::Io(cause) => tls::describe(&cause),
-            other => other.to_string(),
-        };
-        format!("{endpoint} did not open a WebSocket ({cause}); check the port and the path in `url`")
+    let config = WebSocketConfig::default().max_frame_size(Some(LARGEST_READ)).max_message_size(Some(LARGEST_READ));
+    let opened = tokio_tungstenite::client_async_with_config(request, stream, Some(config)).await;
+    let (socket, _) = opened.map_err(|cause| {
+        let cause = tls::describe(&to_io(cause));
+        if cause.contains("TLS") {
+            return cause;
+        }
+        format!("{endpoint} did not open a WebSocket ({cause}); check the scheme, the port and the path in `url`")
     })?;
     Ok(Box::new(Frames { socket, unread: Bytes::new() }))
+}
+
+/// Keeps a TLS error where [`tls::describe`] looks for it.
+fn to_io(error: tungstenite::Error) -> io::Error {
+    match error {
+        tungstenite::Error::Io(cause) => cause,
+        tungstenite::Error::Protocol(
+            ProtocolError::ResetWithoutClosingHandshake | ProtocolError::HandshakeIncomplete,
+        ) => io::ErrorKind::UnexpectedEof.into(),
+        other => io::Error::other(other),
+    }
 }
 
 struct Frames {
@@ -35,7 +55,7 @@ struct Frames {
 impl AsyncRead for Frames {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         while self.unread.is_empty() {
-            match ready!(self.socket.poll_next_unpin(cx)).transpose().map_err(io::Error::other)? {
+            match ready!(self.socket.poll_next_unpin(cx)).transpose().map_err(to_io)? {
                 Some(Message::Binary(bytes)) => self.unread = bytes,
                 Some(Message::Close(_)) | None => break,
                 Some(_) => {}
@@ -49,16 +69,17 @@ impl AsyncRead for Frames {
 
 impl AsyncWrite for Frames {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        ready!(self.socket.poll_ready_unpin(cx)).map_err(io::Error::other)?;
-        self.socket.start_send_unpin(Message::Binary(Bytes::copy_from_slice(bytes))).map_err(io::Error::other)?;
+        ready!(self.socket.poll_ready_unpin(cx)).map_err(to_io)?;
+        let bytes = &bytes[..bytes.len().min(LARGEST_WRITE)];
+        self.socket.start_send_unpin(Message::Binary(Bytes::copy_from_slice(bytes))).map_err(to_io)?;
         Poll::Ready(Ok(bytes.len()))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.socket.poll_flush_unpin(cx).map_err(io::Error::other)
+        self.socket.poll_flush_unpin(cx).map_err(to_io)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.socket.poll_close_unpin(cx).map_err(io::Error::other)
+        self.socket.poll_close_unpin(cx).map_err(to_io)
     }
 }
