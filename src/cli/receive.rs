@@ -52,7 +52,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", requires = "cert_file")]
     key_file: Option<PathBuf>,
     /// A protocol name to offer in the TLS handshake
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = protocol_name)]
     alpn: Vec<String>,
 }
 
@@ -60,9 +60,13 @@ fn filter(text: &str) -> Result<String, String> {
     mqtt::check_filter(text).map(|()| text.into())
 }
 
+fn protocol_name(text: &str) -> Result<String, &'static str> {
+    (1..=255).contains(&text.len()).then(|| text.into()).ok_or("it must have 1 to 255 bytes")
+}
+
 pub fn run(args: Args) -> Outcome {
     logging::start(LevelFilter::INFO);
-    let settings = settings(args).map_err(|problem| Failure::new(Failure::CONFIG, problem))?;
+    let settings = settings(args).map_err(|problem| Failure::new(Failure::CONFIG, consumer::with_options(&problem)))?;
     block_on(async { Ok(consumer::run(settings).await?) })
 }
 
@@ -82,6 +86,9 @@ fn settings(args: Args) -> Result<consumer::Settings, String> {
         Some(path) => Some(read_text(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?),
         None => std::env::var("PLANTPOST_PASSWORD").ok(),
     };
+    if protocol == Protocol::V311 && password.is_some() && username.is_none() {
+        return Err("a password needs --username over MQTT 3.1.1".into());
+    }
     let password = password.map(|text| Secret::new(text.trim_end_matches(['\r', '\n'])));
     Ok(consumer::Settings {
         mqtt: mqtt::Settings { protocol, client_id, username, password, tls, ..mqtt::Settings::new(endpoint) },

@@ -33,6 +33,12 @@ pub fn unpack(publish: &Publish) -> Result<Vec<(Label, Cow<'_, str>)>, String> {
     texts.into_iter().map(|text| Ok((serde_json::from_str(&text).map_err(foreign)?, text))).collect()
 }
 
+pub fn is_receipt(publish: &Publish) -> bool {
+    publish.payload.starts_with(br#"{"stream":"#)
+        && publish.property("uuid").is_none()
+        && serde_json::from_slice::<Label>(&publish.payload).is_err()
+}
+
 fn foreign(cause: serde_json::Error) -> String {
     format!("it is not an envelope ({cause})")
 }

@@ -41,12 +41,23 @@ struct Consumer {
     sorter: Sorter,
     output: Output,
     logged_problem: Option<String>,
-    last_complaint: String,
+    is_subscribed: bool,
+    /// Why the last message was left out, and how many in a row were.
+    left_out: (String, u64),
+}
+
+/// The connection's errors name keys of the agent file. This puts the options of `receive` in their place.
+pub fn with_options(problem: &str) -> String {
+    let problem = problem.replace("`url`", "the URL").replace("`password`", "the password");
+    ["ca_file", "cert_file", "key_file", "alpn", "username", "client_id", "protocol"]
+        .iter()
+        .fold(problem, |text, key| text.replace(&format!("`{key}`"), &format!("--{}", key.replace('_', "-"))))
 }
 
 /// Runs until SIGTERM or SIGINT, or until the file cannot be written.
 pub async fn run(settings: Settings) -> io::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hang_up = signal(SignalKind::hangup())?;
     let (mut consumer, mut transport) = (Consumer::open(settings)?, Transport::default());
     loop {
         consumer.advance()?;
@@ -55,6 +66,8 @@ pub async fn run(settings: Settings) -> io::Result<()> {
         tokio::select! {
             () = poll_fn(|cx| transport.poll(cx, connection)) => {}
             () = sleep_until(deadline) => {}
+            // logrotate's way to say that the file was renamed.
+            _ = hang_up.recv() => {}
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
@@ -81,10 +94,19 @@ impl Consumer {
         };
         // The file tells repeats apart, so nothing of the session needs saving.
         let session = Session::new(settings.mqtt.clone(), greeting, true, Instant::now());
-        Ok(Self { settings, session, sorter, output, logged_problem: None, last_complaint: String::new() })
+        Ok(Self {
+            settings,
+            session,
+            sorter,
+            output,
+            logged_problem: None,
+            is_subscribed: false,
+            left_out: Default::default(),
+        })
     }
 
     fn advance(&mut self) -> io::Result<()> {
+        self.output.follow_name(&mut self.sorter)?;
         loop {
             while let Some(event) = self.session.poll_event(Instant::now()) {
                 self.handle(event);
@@ -100,37 +122,54 @@ impl Consumer {
                 break;
             }
         }
-        let problem = self.session.connection().problem().map(String::from);
-        problem.iter().filter(|_| problem != self.logged_problem).for_each(|problem| warn!("{problem}"));
-        self.logged_problem = problem;
+        self.log_connection();
         Ok(())
+    }
+
+    fn log_connection(&mut self) {
+        let connection = self.session.connection();
+        let problem = connection.problem().map(String::from);
+        problem.iter().filter(|_| problem != self.logged_problem).for_each(|it| warn!("{}", with_options(it)));
+        // The first PINGREQ follows SUBSCRIBE.
+        let is_subscribed = connection.is_proven() && problem.is_none();
+        if is_subscribed && !self.is_subscribed {
+            info!("subscribed at {}", self.settings.mqtt.endpoint);
+        }
+        (self.logged_problem, self.is_subscribed) = (problem, is_subscribed);
     }
 
     fn handle(&mut self, event: Event<()>) {
         match event {
-            Event::Up { session_present } => {
-                info!("connected to {}", self.settings.mqtt.endpoint);
-                if !session_present {
-                    self.session.forget();
-                }
-            }
+            // Even if the session is present: a broker that came back from an old snapshot gives the
+            // ids of unreleased packets to new messages.
+            Event::Up { .. } => drop(self.session.forget()),
             Event::Arrived(arrival) => {
                 self.session.take(&arrival);
                 if let Err(why) = self.sort(&arrival.publish) {
-                    let complaint = format!("a message on {} is left out: {why}", arrival.publish.topic.escape_debug());
-                    if std::mem::replace(&mut self.last_complaint, complaint) != self.last_complaint {
-                        warn!("{}", self.last_complaint);
-                    }
+                    self.complain(format!("a message on {} is left out: {why}", arrival.publish.topic.escape_debug()));
                 }
             }
             Event::Down { .. } | Event::Refused(..) | Event::Complete(()) => {}
         }
     }
 
+    /// Logs the first of a kind, the tenth, the hundredth and so on.
+    fn complain(&mut self, complaint: String) {
+        let count = if complaint == self.left_out.0 { self.left_out.1 + 1 } else { 1 };
+        if count == 10_u64.pow(count.ilog10()) {
+            warn!(count, "{complaint}");
+        }
+        self.left_out = (complaint, count);
+    }
+
     fn sort(&mut self, publish: &Publish) -> Result<(), String> {
         // The broker keeps the subscriptions of earlier runs.
         if !self.settings.topics.iter().any(|filter| mqtt::topic_matches(&publish.topic, filter)) {
             return Err("no --topic covers it".into());
+        }
+        // Over MQTT 3.1.1, a filter that covers `reply_to` brings the receipts back.
+        if envelope::is_receipt(publish) {
+            return Ok(());
         }
         self.settings.verifier.iter().try_for_each(|verifier| verifier.verify(publish))?;
         self.sorter.sort(publish)

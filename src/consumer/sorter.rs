@@ -49,7 +49,11 @@ impl Sorter {
         let (Some(stream), Some(seq)) = (&label.stream, label.seq) else { return !self.known.contains(&label.uuid) };
         let last = self.last.get(stream).copied();
         if let Some(settled) = label.settled {
-            return last.unwrap_or(0).max(settled).checked_add(1) == Some(seq);
+            let is_next = last.unwrap_or(0).max(settled).checked_add(1) == Some(seq);
+            if let Some(last) = last.filter(|&last| is_next && last < settled) {
+                warn!(stream, "gap: the agent no longer has seq {} to {settled}", last + 1);
+            }
+            return is_next;
         }
         match last {
             Some(last) if seq <= last && self.known.contains(&label.uuid) => return false,
@@ -57,6 +61,7 @@ impl Sorter {
                 warn!(stream, "seq {seq} comes after {last}, and is no repeat, so it is stored")
             }
             Some(last) if seq - 1 > last => warn!(stream, "gap: seq {} to {} did not come", last + 1, seq - 1),
+            None if seq > 1 => warn!(stream, "gap: the first to come is seq {seq}"),
             _ => {}
         }
         true
