@@ -9,3 +9,4 @@ mod modbus;
 mod notification;
 mod opcua;
 pub mod support;
+mod transports;

@@ -1,0 +1,11 @@
+//! From the agent to the consumer: transports, receipts, bundles and signatures.
+
+mod broker;
+mod bundles;
+mod certificates;
+mod kills;
+mod line;
+mod receipts;
+mod receive;
+mod secure;
+mod signatures;
