@@ -4,6 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+const LONGEST: Duration = Duration::from_secs(600);
+
 /// Changes when a file does.
 pub type Stamp = Option<(u64, u64, i64, i64)>;
 
@@ -30,7 +32,7 @@ impl<K: PartialEq, T: Clone> Memo<K, T> {
             return value.clone();
         }
         let value = make();
-        self.kept = Some((key, value.clone(), began + self.least.max(began.elapsed() * self.thrift)));
+        self.kept = Some((key, value.clone(), began + (began.elapsed() * self.thrift).clamp(self.least, LONGEST)));
         value
     }
 

@@ -49,7 +49,7 @@ struct Seen {
 
 /// Reading a queue that was not closed cleanly means checking all of it, so a stopped agent's status is kept
 /// until its files change.
-type StoppedStatus = Memo<[Stamp; 3], (Instant, Result<Status, String>)>;
+type StoppedStatus = Memo<[Stamp; 3], (Instant, bool, Result<Status, String>)>;
 
 impl Watched {
     /// The thread ends once the value is dropped.
@@ -100,13 +100,15 @@ impl Watched {
     fn status(&self, stopped: &mut StoppedStatus) -> Result<Status, String> {
         let folder = self.location()?.state_dir;
         let queue = Folder::open(&folder).ok().and_then(|folder| stamp(&folder.queue_path()));
-        let ask = || (Instant::now(), self.client().and_then(|mut client| client.status()));
-        let (asked, mut status) = stopped.get([stamp(&self.file), stamp(&folder), queue], ask);
-        match &mut status {
-            Ok(Status { pid: None, delivery, .. }) => {
-                delivery.oldest_seconds = delivery.oldest_seconds.map(|age| age + asked.elapsed().as_secs());
-            }
-            _ => stopped.forget(),
+        let mut client = self.client()?;
+        let (asked, is_running, mut status) = stopped.get([stamp(&self.file), stamp(&folder), queue], || {
+            let status = client.status();
+            (Instant::now(), client.is_running(), status)
+        });
+        if is_running {
+            stopped.forget();
+        } else if let Ok(Status { delivery, .. }) = &mut status {
+            delivery.oldest_seconds = delivery.oldest_seconds.map(|age| age + asked.elapsed().as_secs());
         }
         status
     }
@@ -131,7 +133,8 @@ impl Watched {
         let (job, seen, now) = (lock(&self.job).clone(), lock(&self.seen), Instant::now());
         let silence = now - seen.at;
         let status = seen.status.as_ref().and_then(|status| status.as_ref().ok()).filter(|_| silence < STALE);
-        let silent = [Trouble::new(true, "The agent does not answer", format!("nothing for {} s", silence.as_secs()))];
+        let why = format!("nothing for {} s: it hangs, or its queue is in use or being checked", silence.as_secs());
+        let silent = [Trouble::new(true, "The agent does not answer", why)];
         let troubles = if silence < STALE { &seen.troubles[..] } else { &silent };
         let shown = if span.is_some() { MOST_TROUBLES } else { 1 };
         json!({

@@ -12,6 +12,8 @@ const EFFECTS = {
   Delete: ["Deleted messages cannot be brought back.", "Deleted"],
 };
 
+const LABELS = { uuid: "UUID", qos: "QoS", eoio: "EOIO" };
+
 const fetched = new Fetched();
 
 /** `draw` is given the dialog's own state. */
@@ -41,12 +43,12 @@ export function actionButtons(which, label = (verb) => verb, attributes = {}) {
 export function show(which) {
   const draw = () => {
     const [message] = fetched.data?.messages ?? [];
-    const { payload, position, time: made, ...rest } = message ?? {};
-    const pairs = Object.entries(rest).map(([name, value]) => [capital(name.replaceAll("_", " ")), value === null ? null : `${value}`]);
+    const { payload, position, ...rest } = message ?? {};
+    const pairs = Object.entries(rest).map(([name, value]) => [LABELS[name] ?? capital(name.replaceAll("_", " ")), value === null ? null : `${value}`]);
     const absent = fetched.data ? `It is no longer in the ${which.queue} queue.` : (fetched.error ?? "Looking…");
     return [
       h("h2", { id: "dialog-title" }, "Message"),
-      message ? [facts([["Time", made], ...pairs]), h("pre.payload", indented(payload ?? ""))] : h("p", absent),
+      message ? [facts(pairs), h("pre.payload", indented(payload ?? ""))] : h("p", absent),
       h("footer", h("div.buttons", message && actionButtons(which)), button("Close", closeDialog, { autofocus: true })),
     ];
   };
@@ -60,7 +62,7 @@ function confirmation(dialog, { title, body, label, isReady = true, needsReason,
     event.preventDefault();
     Object.assign(dialog, { isWorking: true, error: null });
     state.render();
-    await carryOut(dialog).catch((error) => (dialog.error = error.message));
+    await carryOut().catch((error) => (dialog.error = error.message));
     dialog.isWorking = false;
     if (state.dialog === dialog && !dialog.error) closeDialog();
     else if (state.dialog !== dialog && dialog.error) notify(capital(dialog.error));
@@ -134,23 +136,43 @@ async function runJob(dialog, verb, which) {
   notify(done);
 }
 
-/** `path` is `pause` or `resume`. */
-export function hold(path, agent, { notification, new_stream = false } = {}) {
-  const scope = notification ? `delivery of ${notification}` : "delivery";
-  const effects = {
-    pause: "Events are still recorded. Their messages wait in the main queue until someone resumes delivery, across restarts too.",
-    resume: notification ? "Its messages are sent again." : "Everything that is paused or suspended is sent again, for every notification.",
-  };
-  const description = {
-    title: `${capital(path)} ${scope} on ${agent.name}?`,
-    body: [h("p", effects[path]), new_stream && h("p", "Each stream that a receipt has halted gets a new id, so its consumer takes all that is queued as new.")],
-    label: capital(path),
-    needsReason: path === "pause" || new_stream,
-    isDangerous: new_stream,
-    carryOut: async (dialog) => {
-      await ask(path, { agent: agent.file, notification, new_stream, reason: dialog.reason });
-      notify(`${capital(scope)} is ${path}d.`);
-    },
-  };
-  open((dialog) => confirmation(dialog, description));
+const scope = (notification) => (notification ? `delivery of ${notification}` : "delivery");
+
+export function pause({ name, file }) {
+  const oninput = changing((event) => (state.dialog.only = event.target.value));
+  open((dialog) => {
+    const notification = dialog.only?.trim() || null;
+    return confirmation(dialog, {
+      title: `Pause ${scope(notification)} on ${name}?`,
+      body: [
+        h("p", "Events are still recorded. Their messages wait in the main queue until someone resumes delivery, across restarts too."),
+        h("label.field", "Only this notification (optional)", h("input", { name: "notification", value: dialog.only ?? "", oninput })),
+      ],
+      label: "Pause",
+      needsReason: true,
+      carryOut: async () => {
+        await ask("pause", { agent: file, notification, reason: dialog.reason });
+        notify(`${capital(scope(notification))} is paused.`);
+      },
+    });
+  });
+}
+
+export function resume({ name, file }, notification = null, new_stream = false) {
+  open((dialog) =>
+    confirmation(dialog, {
+      title: `Resume ${scope(notification)} on ${name}?`,
+      body: [
+        h("p", notification ? "Its messages go on." : "Everything that is paused or suspended goes on, for every notification."),
+        new_stream && h("p", "Each stream that a receipt has halted gets a new id, so its consumer takes all that is queued as new."),
+      ],
+      label: "Resume",
+      needsReason: new_stream,
+      isDangerous: new_stream,
+      carryOut: async () => {
+        await ask("resume", { agent: file, notification, new_stream, reason: dialog.reason });
+        notify(`${capital(scope(notification))} is resumed.`);
+      },
+    }),
+  );
 }

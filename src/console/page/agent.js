@@ -1,6 +1,6 @@
 // One agent: what is wrong first, and then the flow from its sources to its destinations.
 
-import { act, hold, show } from "./actions.js";
+import { act, pause, resume, show } from "./actions.js";
 import { chart } from "./chart.js";
 import { button, h, mark } from "./dom.js";
 import { bytes, capital, counted, duration, number, prose } from "./format.js";
@@ -15,25 +15,22 @@ export const level = ({ troubles: [first], state }) => (first ? (first.grave ? "
 export function agentPage(agent) {
   const { file, status, job } = agent;
   const tab = (name) => h("a", { href: link({ agent: file, tab: name }), "aria-current": name === state.route.tab && "page" }, capital(name));
-  const toggle = status?.paused ? "resume" : "pause";
   const unshown = agent.trouble_count - agent.troubles.length;
   return [
-    h("header.title", h("h1", agent.name), h("span.pill", mark(level(agent)), capital(agent.state ?? "unknown")),
-      h("span.quiet.path", status?.pid && `process ${status.pid} · `, file),
-      mayAct() && status && button(`${capital(toggle)} delivery`, () => hold(toggle, agent))),
+    h("header.title", h("h1", agent.name), h("span.pill", { class: agent.state }, capital(agent.state ?? "unknown")),
+      mayAct() && status && !status.paused && button("Pause delivery", () => pause(agent))),
     h("div.troubles",
       job && !job.done && h("section.trouble", h("h2", "Under way"), h("p", `${job.what}: ${number(job.looked_at)} looked at, ${number(job.changed)} changed`)),
       agent.troubles.map((it) => trouble(agent, it)),
-      unshown > 0 && h("p.quiet", prose(`and ${number(unshown)} more, which \`plantpost status\` lists.`))),
+      unshown > 0 && h("p.quiet", prose(`And ${number(unshown)} more, which \`plantpost status\` lists.`))),
     h("nav.tabs", Object.keys(TABS).map(tab)),
     h("div", { "data-key": file + state.route.tab }, TABS[state.route.tab].draw(agent)),
+    h("p.quiet.path", file, status?.pid && ` · process ${status.pid}`),
   ];
 }
 
 function trouble(agent, { grave, what, why, advice, about }) {
   const blocked = about?.blocked;
-  const isInstalled = agent.file.startsWith("/etc/plantpost/agents/");
-  const steps = advice?.replaceAll("AGENT", () => (isInstalled ? agent.name : agent.file));
   return h(
     "section.trouble",
     { class: grave ? "grave" : "warning", "data-key": blocked?.uuid ?? about?.queue ?? what },
@@ -42,9 +39,19 @@ function trouble(agent, { grave, what, why, advice, about }) {
       h("p.why", prose(why)),
       blocked && h("p.quiet", `${blocked.notification} on `, h("code", blocked.topic),
         ` · ${counted(blocked.attempts, "failed attempt")} · ${counted(blocked.behind, "message")} behind it`),
-      advice && h("p.advice", prose(steps), steps.endsWith(".") ? "" : ".")),
+      advice && h("p.advice", wording(agent, advice))),
     h("div.buttons", waysOut(agent, advice ?? "", about ?? {})),
   );
+}
+
+/** The agent's advice names commands. Those that have a button here go by the button's name. */
+function wording({ name, file }, advice) {
+  const command = (text) => text.replace("AGENT", () => (file.startsWith("/etc/plantpost/agents/") ? name : file));
+  const code = (text) => {
+    const verb = text.match(/^plantpost (?:queue )?(retry|skip|reroute|resume) /)?.[1];
+    return verb ? h("strong", { title: command(text) }, capital(verb)) : h("code", command(text));
+  };
+  return prose(advice.replace(/run (?=`plantpost (queue|resume))/g, "use ").replace(/^use/, "Use").replace(/\.?$/, "."), code);
 }
 
 /** A button for each command that the advice names. */
@@ -58,8 +65,8 @@ function waysOut(agent, advice, { blocked, notification, queue }) {
     blocked && button("Show message", () => show(main([blocked.uuid]))),
     names("queue retry") && button("Retry", () => act("Retry", main([blocked.uuid]))),
     maySkip && button("Skip", () => act("Skip", main([blocked.uuid]))),
-    names("queue reroute") && button("Reroute all", () => act("Reroute", main([]))),
-    names("resume") && button("Resume", () => hold("resume", agent, { notification: notification ?? (new_stream ? null : blocked?.notification), new_stream })),
+    names("queue reroute") && button("Reroute", () => act("Reroute", main([]))),
+    names("resume") && button("Resume", () => resume(agent, new_stream ? null : (notification ?? blocked?.notification), new_stream)),
   ];
 }
 
@@ -82,7 +89,8 @@ function destination(status, { name, url, connected, problem, queued, delivered,
     : status.blocked.some((it) => it.destination === name) ? ["grave", "Blocked"]
     : status.paused ? ["warning", "Paused"]
     : [problem ? "warning" : "good", "Connected"];
-  return node(name, level, condition, [url, `${number(queued)} queued · ${number(delivered)} delivered`, some([[failed_attempts, "failed attempt"], [dropped, "dropped message"]]).join(" · ")]);
+  const mishaps = some([[failed_attempts, "failed attempt"], [dropped, "dropped message"]]);
+  return node(name, level, condition, [url, [`${number(queued)} queued`, `${number(delivered)} delivered`, ...mishaps].join(" · ")]);
 }
 
 function queueNode({ file, status }) {
@@ -93,7 +101,7 @@ function queueNode({ file, status }) {
     "div.queue",
     h("a.depth", to("main"), number(status.queues.main)),
     h("p", "in the main queue"),
-    h("p.quiet", status.oldest_seconds ? `The oldest has waited ${duration(status.oldest_seconds)}` : "Nothing is held up"),
+    h("p.quiet", status.oldest_seconds ? `The oldest has waited ${duration(status.oldest_seconds)}` : status.queues.main ? "The oldest has just come" : "Nothing waits"),
     h("progress", size),
     h("p.quiet", `${bytes(status.queue_bytes)} of ${bytes(status.max_queue_size)}`),
     h("p.others", others.map(([name, count]) => h("a", to(name), `${number(count)} ${name}`))),

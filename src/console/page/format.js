@@ -26,9 +26,12 @@ export function time(label) {
 }
 
 /** What stands in backticks is set as code. */
-export function prose(text) {
-  return capital(text).split("`").map((part, index) => (index % 2 ? h("code", part) : part));
+export function prose(text, code = (part) => h("code", part)) {
+  return sentence(text).split("`").map((part, index) => (index % 2 ? code(part) : part));
 }
+
+/** Only a word that cannot be the name of a tag is given a capital. */
+const sentence = (text) => text.replace(/^(the|a|no|nothing|it|its|if|run|see|set|cannot|check|correct|remove|restore|delivery|messages) /, capital);
 
 /** Indents JSON without parsing its numbers, which could round them. Other text is left as it is. */
 export function indented(text) {

@@ -10,7 +10,7 @@ const FIELDS = [
   ["notification", "Notification", {}],
   ["destination", "Destination", {}],
   ["topic", "Topic", { placeholder: "plant/+/part" }],
-  ["uuid", "Uuid", { pattern: "\\s*[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}\\s*" }],
+  ["uuid", "UUID", { pattern: "\\s*[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}\\s*" }],
   ["since", "From", { type: "datetime-local" }],
   ["before", "Before", { type: "datetime-local" }],
 ];
@@ -20,7 +20,7 @@ const fetched = new Fetched();
 let typed, filter;
 /** Where each page up to this one starts. */
 let starts;
-let chosen, lookedAt;
+let chosen, lookedAt, showsFilters;
 
 const queue = () => state.route.queue ?? "main";
 const which = (filter, from = 0) => ({ agent: state.route.agent, queue: queue(), filter, from });
@@ -43,7 +43,7 @@ function applyFilter() {
 }
 
 function start() {
-  typed = {};
+  [typed, showsFilters] = [{}, false];
   applyFilter();
 }
 
@@ -51,7 +51,7 @@ function filters() {
   const field = ([name, label, attributes]) =>
     h("label.field", label, h("input", { name, value: typed[name] ?? "", oninput: (event) => (typed[name] = event.target.value), ...attributes }));
   const onsubmit = changing((event) => (event.preventDefault(), applyFilter()));
-  return h("form.filters", { onsubmit }, FIELDS.map(field), h("div.buttons", h("button", "Filter"), button("Clear", changing(start))));
+  return h("form.filters", { onsubmit }, FIELDS.map(field), h("div.buttons", h("button", "Apply"), button("Clear", changing(start))));
 }
 
 function list(messages) {
@@ -85,8 +85,8 @@ function results() {
   const turn = (label, change, disabled) => button(label, changing(() => (change(), load())), { disabled });
   return [
     h("div.bar", h("div.buttons", messages.length > 0 && actions),
-      h("div.buttons", h("span.quiet", `Page ${starts.length}, oldest first`), turn("Refresh", () => {}),
-        turn("Previous", () => starts.pop(), starts.length === 1), turn("Next", () => starts.push(next), next === null))),
+      h("div.buttons", turn("Refresh", () => {}), (starts.length > 1 || next !== null) && [
+        turn("Previous", () => starts.pop(), starts.length === 1), h("span.quiet", `Page ${starts.length}`), turn("Next", () => starts.push(next), next === null)])),
     messages.length ? list(messages) : h("p.empty", isFiltered ? "No message matches." : "No messages."),
   ];
 }
@@ -95,7 +95,11 @@ function draw({ file, status }) {
   const choice = (name) =>
     h("a", { href: link({ agent: file, tab: "messages", queue: name }), "aria-current": name === queue() && "true" },
       capital(name), h("span.count", status && number(status.queues[name] ?? 0)));
-  return [h("nav.choices", { "aria-label": "Queues" }, Object.keys(state.view.verbs).map(choice)), h("section.card", filters(), results())];
+  return [
+    h("div.queues", h("nav.choices", { "aria-label": "Queues" }, Object.keys(state.view.verbs).map(choice)),
+      !showsFilters && button("Filter", changing(() => (showsFilters = true)))),
+    h("section.card", showsFilters && filters(), results()),
+  ];
 }
 
 export const messages = { draw, start, reload: load, stop: () => fetched.clear() };

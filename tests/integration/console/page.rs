@@ -44,6 +44,37 @@ fn an_operator_finds_the_blocked_message_skips_it_and_sees_the_queue_drain() {
 }
 
 #[test]
+fn an_operator_pauses_delivery_and_deletes_only_what_a_filter_matches() {
+    let mut line = Line::new("");
+    drop(line.blocked(&["first", "double", "third"]));
+    let console = Console::start(&[line.agent.folder()]);
+    let browser = Browser::open(&console.operator.link());
+    browser.click("main", "line");
+    browser.wait_for_text("The agent is stopped");
+    browser.click("main", "Pause delivery");
+    browser.fill("reason", "to tidy up");
+    browser.click("dialog", "Pause");
+    browser.wait_for_text("Messages wait in the main queue");
+
+    browser.click("main", "Messages");
+    browser.click("main", "Filter");
+    browser.fill("topic", "+/double");
+    browser.click("main", "Apply");
+    browser.click("main", "Delete matches");
+    browser.wait_for_text("Delete 1 message?");
+    browser.fill("reason", "made twice");
+    browser.click("dialog", "Delete");
+    browser.wait_for_text("No message matches.");
+    let topics = Vec::from_iter(line.agent.list("main").into_iter().map(|mut message| message["topic"].take()));
+    assert_eq!(topics, ["plant/first", "plant/third"]);
+
+    browser.click("main", "Resume");
+    browser.click("dialog", "Resume");
+    line.agent.wait_for_status("delivery to resume", |status| status["paused"] == false);
+    assert_eq!(browser.errors(), json!([]));
+}
+
+#[test]
 fn a_viewer_is_offered_no_action_and_markup_in_a_value_shows_as_text() {
     const MARKUP: &str = "<img src=x id=made><b id=made>A&amp;B";
     let mut line = Line::new("");
@@ -69,7 +100,7 @@ fn a_viewer_is_offered_no_action_and_markup_in_a_value_shows_as_text() {
     browser.click("tbody/tr[2]", "Show");
     browser.wait_for_text(&format!(r#""serial": "{MARKUP}""#));
     assert!(is_inert());
-    assert_eq!(buttons(), "Show message,Filter,Clear,Refresh,Previous,Next,Show,Show,Close");
+    assert_eq!(buttons(), "Show message,Filter,Refresh,Show,Show,Close");
     assert_eq!(browser.errors(), json!([]));
 
     drop(console);
