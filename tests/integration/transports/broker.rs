@@ -1,10 +1,12 @@
 //! The broker of the kill tests: Mosquitto limited to QoS 1, or the one that `PLANTPOST_BROKER` starts.
 
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use crate::support::agent::Ran;
-use crate::support::{Mosquitto, Process, free_port, wait_for_port};
+use crate::support::{Mosquitto, PATIENCE, Process, free_port};
 
 pub trait Broker {
     fn url(&self) -> String;
@@ -81,7 +83,12 @@ impl Broker for Scripted {
         self.kill();
         let mut command = Command::new(&self.script);
         self.process = Some(Process::start(command.arg("serve").arg(self.port.to_string()).arg(self.data())));
-        wait_for_port(self.port);
+        // On a loaded machine RabbitMQ needs longer than the usual patience.
+        let start = Instant::now();
+        while TcpStream::connect(("127.0.0.1", self.port)).is_err() {
+            assert!(self.process.as_mut().unwrap().is_running() && start.elapsed() < 5 * PATIENCE, "it did not start");
+            std::thread::sleep(Duration::from_millis(200));
+        }
     }
 
     fn stop(&mut self) {

@@ -21,12 +21,16 @@ fn kill_at_random(
     let mut random = fastrand::Rng::with_seed(kills);
     let (mut agent, mut receiver) = (line.agent.start(), Process::start(consumer));
     let stamp = || std::fs::metadata(file).ok().filter(|it| it.len() > 0).map(|it| (it.len(), it.modified().unwrap()));
-    for _ in 0..kills {
+    // For a broker that is slow to start, `PLANTPOST_BROKER_SHARE=20` makes only one kill in 20 the broker's.
+    let share = std::env::var("PLANTPOST_BROKER_SHARE").map_or(3, |text| text.parse().unwrap());
+    let mut victims = Vec::from_iter((0..kills).map(|kill| if kill % share == 0 { 2 } else { kill % 2 }));
+    random.shuffle(&mut victims);
+    for victim in victims {
         let before = stamp();
         line.make_more();
         wait_until("the consumer to store more", || stamp() != before);
         std::thread::sleep(Duration::from_micros(random.u64(..30_000)));
-        match random.u8(..3) {
+        match victim {
             0 => {
                 drop(agent);
                 agent = line.agent.start();
