@@ -6,6 +6,7 @@ pub mod mosquitto;
 pub mod process;
 
 use std::net::{TcpListener, TcpStream};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
@@ -19,10 +20,9 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A port below the ephemeral range, so that nothing takes it while its server is restarted.
 pub fn free_port() -> u16 {
-    static NEXT: AtomicU16 = AtomicU16::new(0);
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(..20_000).into());
     loop {
-        let block = (std::process::id() % 50) as u16;
-        let port = 10_000 + block * 400 + NEXT.fetch_add(1, Ordering::Relaxed) % 400;
+        let port = 10_000 + NEXT.fetch_add(1, Ordering::Relaxed) % 20_000;
         if TcpListener::bind(("127.0.0.1", port)).is_ok() {
             return port;
         }
