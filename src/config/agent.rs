@@ -48,7 +48,7 @@ pub struct Location {
 }
 
 pub fn load(path: &Path) -> Result<Loaded, Report> {
-    load_text(path, &read(path)?, Variables::ENVIRONMENT)
+    load_text(path, &read(path)?, Variables(&|name| super::secrets::look_up(path, name)))
 }
 
 /// Loads `text` as if it were the file at `path`.
@@ -66,7 +66,7 @@ pub fn load_text(path: &Path, text: &str, variables: Variables<'_>) -> Result<Lo
 
 /// Finds an agent's state, whatever else is wrong with its file.
 pub fn locate(path: &Path) -> Result<Location, Report> {
-    let variables = Variables::ENVIRONMENT;
+    let variables = Variables(&|name| super::secrets::look_up(path, name));
     let all = Problems::default();
     let file = File::new(path, read(path)?);
     let root = include::join(&file, variables, &all).root;
@@ -115,12 +115,12 @@ fn location(root: &Node, problems: &Problems) -> Option<Location> {
     Some(Location { name, state_dir })
 }
 
-fn name(path: &Path) -> Arc<str> {
+pub(super) fn name(path: &Path) -> Arc<str> {
     path.file_stem().unwrap_or_default().to_string_lossy().into()
 }
 
 /// The folder decides, not the file: an installed file may be a link to one kept elsewhere.
-fn is_installed(path: &Path) -> bool {
+pub(super) fn is_installed(path: &Path) -> bool {
     let Ok(path) = std::path::absolute(path) else { return false };
     let real = |folder: &Path| folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
     let plainly = path.starts_with(INSTALLED) && !path.components().any(|part| part == std::path::Component::ParentDir);

@@ -17,6 +17,7 @@ mod place;
 mod problem;
 mod report;
 mod schema;
+mod secrets;
 mod section;
 pub mod source;
 pub mod tag;
