@@ -1,17 +1,24 @@
 //! Where log lines go: the journal under systemd, otherwise standard error.
 
+use std::fmt::Debug;
 use std::io::IsTerminal as _;
 
+use tracing::field::{Field, Value, Visit};
 use tracing::level_filters::LevelFilter;
+use tracing::{Event, Subscriber};
+use tracing_journald::{Priority, PriorityMappings};
+use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::Context;
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
 
 /// `PLANTPOST_LOG` takes a level, or a list such as `plantpost=debug,opcua_client=info`.
 /// Libraries are silent by default: the agent reports their failures once, in its own words.
 pub fn start(level: LevelFilter) {
     let asked = std::env::var("PLANTPOST_LOG").ok().and_then(|text| text.parse().ok());
     let filter = asked.unwrap_or_else(|| Targets::new().with_target("plantpost", level));
-    let journal = stderr_is_the_journal().then(tracing_journald::layer).and_then(Result::ok);
+    let journal = stderr_is_the_journal().then(Journal::connect).flatten();
     let terminal = journal.is_none().then(|| {
         let colour = std::io::stderr().is_terminal();
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(colour).with_target(false)
@@ -23,4 +30,46 @@ pub fn start(level: LevelFilter) {
 fn stderr_is_the_journal() -> bool {
     let stream = rustix::fs::fstat(std::io::stderr()).map(|stat| format!("{}:{}", stat.st_dev, stat.st_ino));
     stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
+}
+
+/// Each field is a field of the journal, as in `journalctl DESTINATION=mes`. `journalctl` shows only the
+/// message, so the fields are repeated there.
+struct Journal(tracing_journald::Layer);
+
+impl Journal {
+    fn connect() -> Option<Self> {
+        let priorities =
+            PriorityMappings { info: Priority::Informational, debug: Priority::Debug, ..PriorityMappings::new() };
+        let identifier = std::env::var("SYSLOG_IDENTIFIER").unwrap_or_else(|_| "plantpost".into());
+        let layer = tracing_journald::layer().ok()?.with_field_prefix(None);
+        Some(Self(layer.with_priority_mappings(priorities).with_syslog_identifier(identifier)))
+    }
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Journal {
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
+        let fields = event.metadata().fields();
+        let mut texts = Texts(vec![None; fields.len()]);
+        event.record(&mut texts);
+        let named = fields.iter().zip(&texts.0).filter(|(field, _)| field.name() != "message");
+        let tail: String = named.filter_map(|(field, text)| Some(format!(" {field}={:?}", text.as_ref()?))).collect();
+        if let Some(message) = fields.field("message").and_then(|field| texts.0[field.index()].as_mut()) {
+            *message += &tail;
+        }
+        let values: Vec<_> = texts.0.iter().map(|text| text.as_ref().map(|text| text as &dyn Value)).collect();
+        self.0.on_event(&Event::new(event.metadata(), &fields.value_set_all(&values)), context);
+    }
+}
+
+/// An event's values, by the index of their field.
+struct Texts(Vec<Option<String>>);
+
+impl Visit for Texts {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.0[field.index()] = Some(value.into());
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
+        self.0[field.index()] = Some(format!("{value:?}"));
+    }
 }
