@@ -9,6 +9,7 @@ mod demo;
 mod failure;
 mod init;
 pub mod logging;
+mod man;
 mod operator;
 pub mod output;
 mod pause;
@@ -72,6 +73,9 @@ enum Command {
     Schema(schema::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Write the manual pages
+    #[command(hide = true)]
+    Man(man::Args),
     /// Run a simulated plant, for trying the example agents
     #[cfg(feature = "demo")]
     Simulate(simulate::Args),
@@ -98,6 +102,7 @@ pub fn main() -> ExitCode {
         Command::Init(args) => init::run(args),
         Command::Schema(args) => schema::run(args),
         Command::Completions { shell } => completions(shell),
+        Command::Man(args) => man::run(args),
         #[cfg(feature = "demo")]
         Command::Simulate(args) => simulate::run(args),
         #[cfg(feature = "demo")]
@@ -106,9 +111,13 @@ pub fn main() -> ExitCode {
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
+pub fn command() -> clap::Command {
+    Arguments::command()
+}
+
 fn completions(shell: clap_complete::Shell) -> Outcome {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Arguments::command(), "plantpost", &mut script);
+    clap_complete::generate(shell, &mut command(), "plantpost", &mut script);
     Ok(std::io::stdout().write_all(&script)?)
 }
 
