@@ -20,7 +20,9 @@ const fetched = new Fetched();
 let typed, filter;
 /** Where each page up to this one starts. */
 let starts;
-let chosen, lookedAt, showsFilters;
+/** What a search that is under way has found. */
+let partial;
+let chosen, showsFilters;
 
 const queue = () => state.route.queue ?? "main";
 const which = (filter, from = 0) => ({ agent: state.route.agent, queue: queue(), filter, from });
@@ -28,8 +30,8 @@ const these = (messages) => ({ ...which({ uuids: messages.map((it) => it.uuid) }
 
 function load() {
   fetched.clear();
-  [chosen, lookedAt] = [new Set(), 0];
-  const seen = changing((found) => (lookedAt = found.looked_at));
+  [chosen, partial] = [new Set(), null];
+  const seen = changing((found) => (partial = found));
   fetched.load((ask) => search(ask, { ...which(filter, starts.at(-1)), purpose: "list", most: PAGE }, seen));
 }
 
@@ -75,7 +77,10 @@ function list(messages) {
 
 function results() {
   if (fetched.error) return [h("p.empty.error", prose(fetched.error)), h("div.bar", button("Try again", changing(load)))];
-  if (!fetched.data) return h("p.empty", lookedAt ? `Searching… ${counted(lookedAt, "message")} looked at.` : "Loading…");
+  if (!fetched.data) {
+    const progress = partial ? `Searching… ${counted(partial.looked_at, "message")} looked at.` : "Loading…";
+    return [h("p.empty", progress), partial?.messages.length > 0 && list(partial.messages)];
+  }
   const { messages, next } = fetched.data;
   const picked = messages.filter((it) => chosen.has(it));
   const isFiltered = Object.values(filter).flat().some((value) => value !== undefined);
