@@ -13,7 +13,10 @@ pub mod config;
 pub mod agent;
 pub mod consumer;
 
+pub mod inbox;
 pub mod source;
+
+pub mod pipeline;
 
 pub mod notification;
 
@@ -28,8 +31,10 @@ pub mod mqtt;
 pub mod catalog;
 pub mod change;
 pub mod clock;
+pub mod document;
 pub mod event;
 pub mod message;
+mod program;
 pub mod secret;
 #[cfg(test)]
 mod testing;

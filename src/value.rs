@@ -44,6 +44,22 @@ impl Value {
         }
     }
 
+    pub fn from_json(json: serde_json::Value) -> Self {
+        use serde_json::Value as Json;
+        match json {
+            Json::Null => Self::Null,
+            Json::Bool(value) => Self::Bool(value),
+            Json::Number(number) => {
+                number.as_i128().map(Self::Int).or(number.as_f64().map(Self::Float)).unwrap_or_default()
+            }
+            Json::String(text) => Self::Text(text.into()),
+            Json::Array(items) => Self::Array(items.into_iter().map(Self::from_json).collect()),
+            Json::Object(fields) => {
+                Self::Struct(fields.into_iter().map(|(name, value)| (name.into(), Self::from_json(value))).collect())
+            }
+        }
+    }
+
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("every value has a JSON form")
     }

@@ -19,7 +19,7 @@ use crate::queue::Folder;
 
 pub const SOCKET: &str = "control.sock";
 const MOST_CLIENTS: usize = 64;
-const LONGEST_REQUEST: u64 = 4 << 20;
+const LONGEST_REQUEST: u64 = 96 << 20;
 
 /// What reaches the commit loop from outside, apart from sources and brokers.
 pub enum Input {

@@ -10,13 +10,15 @@ use std::time::Instant;
 use tokio::sync::oneshot;
 use tracing::{error, info};
 
+use super::desk::Setup;
 use super::tap::Tap;
-use super::{Desk, Settings, State, Status};
+use super::{Desk, Settings, SourceStatus, State, Status};
 use crate::catalog::SourceIndex;
 use crate::change::Ticket;
 use crate::clock::Now;
 use crate::dispatch::{Author, Dispatch};
 use crate::event::{Acknowledge, Event};
+use crate::inbox::{Work, Worked};
 use crate::notification::{Intake, Notifier};
 use crate::queue::{Change, Done, Job, Room, Saved};
 use crate::source::Report;
@@ -54,11 +56,13 @@ impl Core {
     pub fn new(settings: Arc<Settings>, mut saved: Saved, seed: u64, now: Now) -> Result<Self, String> {
         let mut seeds = fastrand::Rng::with_seed(seed);
         let notifier = Notifier::new(settings.rules.clone(), std::mem::take(&mut saved.triggers), seeds.u64(..), now);
+        let queue_id = saved.queue_id;
         let mut dispatch = Dispatch::new(Arc::new(settings.dispatch.clone()), saved, seeds.u64(..), now);
         dispatch.check_destinations(&settings.dispatch)?;
         dispatch.start();
+        let setup = Setup { settings: &settings, queue_id, seed: seeds.u64(..) };
         Ok(Self {
-            desk: Desk::new(settings.name.clone(), dispatch, Some(settings.rules.clone())),
+            desk: Desk::new(settings.name.clone(), dispatch, Some(setup)),
             tap: Tap::default(),
             settings,
             notifier,
@@ -99,14 +103,26 @@ impl Core {
     }
 
     pub fn handle_report(&mut self, source: SourceIndex, report: Report) {
+        let name = &self.settings.catalog.sources[source].name;
         match report {
             Report::Event(event) => {
                 self.tap.event(&self.settings.catalog, source, &event);
                 self.notifier.handle_event(source, &event, self.now);
             }
             Report::Offer(offer) => self.notifier.handle_offer(source, &offer, self.now),
-            Report::Barrier(barrier) => self.hold(Held::Barrier(barrier)),
+            Report::Documents(handover) => self.desk.inbox.hand_over(name, handover, &mut self.desk.dispatch),
+            Report::Barrier(barrier) => self.desk.inbox.add_barrier(name, barrier),
         }
+        self.collect();
+    }
+
+    /// The next step of a pipeline. Another thread carries it out, for [`Core::handle_worked`].
+    pub fn poll_work(&mut self) -> Option<Work> {
+        self.desk.inbox.poll_work(&self.desk.dispatch)
+    }
+
+    pub fn handle_worked(&mut self, worked: Worked) {
+        self.desk.inbox.handle_worked(worked, &mut self.desk.dispatch);
         self.collect();
     }
 
@@ -126,6 +142,11 @@ impl Core {
             while let Some(message) = self.notifier.poll_message() {
                 self.tap.message(&self.settings.name, &message);
                 self.desk.dispatch.enqueue(message);
+            }
+            self.desk.inbox.add_parts(self.notifier.take_parts(), &mut self.desk.dispatch);
+            self.desk.collect(&self.tap);
+            while let Some(barrier) = self.desk.inbox.poll_barrier() {
+                self.hold(Held::Barrier(barrier));
             }
             while let Some((source, acknowledge)) = self.notifier.poll_acknowledge() {
                 self.hold(Held::Acknowledge(source, acknowledge));
@@ -187,8 +208,10 @@ impl Core {
         }
         let is_time = self.now.mono >= self.next_commit;
         self.dispatch().claim(is_time);
-        let urgent = self.desk.is_asked() || self.desk.dispatch.wants_pages() || !self.takes_reports();
-        let wanted = urgent || !self.held.is_empty() || self.dispatch().sweep_request().is_some();
+        let Desk { inbox, dispatch, .. } = &self.desk;
+        let is_behind = dispatch.wants_pages() || inbox.is_behind(dispatch) || !self.takes_reports();
+        let (urgent, reads) = (is_behind || self.desk.is_asked(), inbox.wants_reading(dispatch));
+        let wanted = urgent || reads || !self.held.is_empty() || self.dispatch().sweep_request().is_some();
         if !self.has_changes() {
             return wanted.then(|| self.desk.begin_job());
         }
@@ -207,6 +230,7 @@ impl Core {
 
     pub fn handle_done(&mut self, done: Done) {
         self.desk.finish_job(done);
+        self.desk.collect(&self.tap);
     }
 
     /// The next committed request that a source is to echo. Call it until it returns `None`.
@@ -222,7 +246,8 @@ impl Core {
     pub fn deadline(&self) -> Option<Instant> {
         let notifier = self.notifier.deadline().filter(|_| !self.stopping && !self.reloading);
         let commit = self.waits_for_interval.then_some(self.next_commit);
-        [notifier, commit, self.desk.dispatch.deadline()].into_iter().flatten().min()
+        let inbox = self.desk.inbox.deadline(&self.desk.dispatch);
+        [notifier, commit, inbox, self.desk.dispatch.deadline()].into_iter().flatten().min()
     }
 
     /// Takes no reports until [`Core::finish_reload`].
@@ -258,7 +283,7 @@ impl Core {
                 self.now,
             );
         }
-        self.desk.rules = Some(settings.rules.clone());
+        self.desk.reload(&settings);
         self.next_commit = self.now.mono;
         self.settings = settings;
         Ok(connections)
@@ -267,6 +292,7 @@ impl Core {
     /// Begins a clean stop.
     pub fn stop(&mut self) {
         (self.stopping, self.reloading) = (true, false);
+        self.desk.inbox.stop();
         self.dispatch().stop();
     }
 
@@ -276,7 +302,14 @@ impl Core {
 
     /// Whether everything is committed.
     pub fn is_settled(&self) -> bool {
-        !self.desk.commits().is_writing() && !self.has_changes() && !self.desk.is_asked()
+        let is_busy = self.desk.is_asked() || self.desk.inbox.is_busy(&self.desk.dispatch);
+        !self.desk.commits().is_writing() && !self.has_changes() && !is_busy
+    }
+
+    /// Adds what has become of their documents.
+    pub fn describe_sources(&self, mut sources: Vec<SourceStatus>) -> Vec<SourceStatus> {
+        sources.iter_mut().for_each(|source| self.desk.inbox.describe(&source.name, &mut source.health));
+        sources
     }
 
     /// The driver adds what it knows of the sources.

@@ -5,11 +5,14 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use base64::Engine as _;
 use tokio::sync::oneshot;
 
-use super::{CommitTimes, Reply, Request, State, Status};
+use super::tap::Tap;
+use super::{CommitTimes, Reply, Request, Settings, State, Status};
 use crate::change::{Commits, Ticket};
-use crate::dispatch::{Act, Dispatch, Selection};
+use crate::dispatch::{Act, Dispatch, Means, Selection};
+use crate::inbox::{Inbox, Plan};
 use crate::message::Message;
 use crate::notification::Rules;
 use crate::queue::{Done, Job, Reading};
@@ -17,35 +20,82 @@ use crate::queue::{Done, Job, Reading};
 pub type Asker = oneshot::Sender<Reply>;
 
 enum Question {
-    Select(Box<Selection>, Option<Act>),
+    /// The bytes are a corrected copy.
+    Select(Box<Selection>, Option<Act>, Option<Vec<u8>>),
     History,
 }
 
 pub struct Desk {
     pub dispatch: Dispatch,
+    pub inbox: Inbox,
     agent: Arc<str>,
     /// `None` if the agent file could not be loaded.
-    pub(super) rules: Option<Arc<Rules>>,
+    rules: Option<Arc<Rules>>,
     commits: Commits,
     questions: VecDeque<(Question, Asker)>,
     being_read: Option<(Question, Asker)>,
     replies: VecDeque<(Ticket, Reply, Asker)>,
-    /// Housekeeping and operators take turns to read.
-    swept_last: bool,
+    /// Housekeeping, operators and the inbox take turns to read.
+    last_reader: usize,
+}
+
+/// What it takes to reroute messages and to run pipelines.
+pub struct Setup<'a> {
+    pub settings: &'a Settings,
+    pub queue_id: u64,
+    /// It must differ from run to run, as uuids come from it.
+    pub seed: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Reader {
+    Sweep,
+    Operator,
+    Inbox,
+}
+
+impl From<&Settings> for Plan {
+    fn from(settings: &Settings) -> Self {
+        let sources = settings.sources.iter().zip(&settings.catalog.sources).enumerate();
+        let taken = sources.filter(|(_, (source, _))| source.has_takers);
+        let sources =
+            taken.filter_map(|(index, (source, info))| Some((info.name.clone(), (index, source.settings.pipeline()?))));
+        Self { rules: settings.rules.clone(), sources: sources.collect() }
+    }
 }
 
 impl Desk {
-    pub fn new(agent: Arc<str>, dispatch: Dispatch, rules: Option<Arc<Rules>>) -> Self {
+    pub fn new(agent: Arc<str>, dispatch: Dispatch, setup: Option<Setup<'_>>) -> Self {
+        let settings = setup.as_ref().map(|setup| setup.settings);
+        let (queue_id, seed) = setup.map_or((0, 0), |setup| (setup.queue_id, setup.seed));
+        let mut inbox = Inbox::new(settings.map(Plan::from).unwrap_or_default(), &dispatch, queue_id, seed);
+        if settings.is_none() {
+            inbox.stop();
+        }
         let (questions, replies) = (VecDeque::new(), VecDeque::new());
         Self {
             dispatch,
+            inbox,
             agent,
-            rules,
+            rules: settings.map(|settings| settings.rules.clone()),
             commits: Commits::default(),
             questions,
             being_read: None,
             replies,
-            swept_last: false,
+            last_reader: 0,
+        }
+    }
+
+    pub fn reload(&mut self, settings: &Settings) {
+        self.rules = Some(settings.rules.clone());
+        self.inbox.reload(settings.into(), &self.dispatch);
+    }
+
+    /// Queues the messages that documents and joins have made.
+    pub(super) fn collect(&mut self, tap: &Tap) {
+        for message in self.inbox.take_messages() {
+            tap.message(&self.agent, &message);
+            self.dispatch.enqueue_late(message);
         }
     }
 
@@ -77,8 +127,14 @@ impl Desk {
             Request::Values => Reply::Values(Vec::new()),
             Request::Tap => Reply::Refused("the agent is not running".into()),
             Request::Select(selection, act) => {
-                return self.questions.push_back((Question::Select(selection, act), asker));
+                return self.questions.push_back((Question::Select(selection, act, None), asker));
             }
+            Request::Correct(selection, act, file) => match base64::prelude::BASE64_STANDARD.decode(file) {
+                Ok(file) => {
+                    return self.questions.push_back((Question::Select(selection, Some(act), Some(file)), asker));
+                }
+                Err(cause) => Reply::Refused(cause.to_string()),
+            },
             Request::History => return self.questions.push_back((Question::History, asker)),
             Request::Pause { notification: Some(name), .. } | Request::Resume { notification: Some(name), .. }
                 if self.rules.is_some() && !self.dispatch.knows(&name) =>
@@ -104,17 +160,30 @@ impl Desk {
 
     /// Call it only while no job is under way.
     pub fn begin_job(&mut self) -> Job {
-        let sweep = self.dispatch.sweep_request().filter(|_| !self.swept_last || self.questions.is_empty());
-        self.swept_last = sweep.is_some();
-        self.being_read = if self.swept_last { None } else { self.questions.pop_front() };
+        self.collect(&Tap::default());
+        let sweep = self.dispatch.sweep_request();
+        let reader = self.next_reader(sweep.is_some());
+        self.being_read = self.questions.pop_front_if(|_| reader == Some(Reader::Operator));
         self.commits.begin();
         let changes = self.dispatch.begin_commit();
         let reading = match &mut self.being_read {
-            Some((Question::Select(selection, _), _)) => Some(Reading::Selection(self.dispatch.scan(selection))),
+            Some((Question::Select(selection, ..), _)) => Some(Reading::Selection(self.dispatch.scan(selection))),
             Some((Question::History, _)) => Some(Reading::History(())),
+            None if reader == Some(Reader::Inbox) => self.inbox.ask(&self.dispatch).map(Reading::Documents),
             None => sweep.map(Reading::Sweep),
         };
         Job { changes, stored: self.dispatch.stored(), pages: self.dispatch.page_requests(), reading }
+    }
+
+    fn next_reader(&mut self, sweeps: bool) -> Option<Reader> {
+        let readers = [
+            (Reader::Sweep, sweeps),
+            (Reader::Operator, !self.questions.is_empty()),
+            (Reader::Inbox, self.inbox.wants_reading(&self.dispatch)),
+        ];
+        self.last_reader =
+            (1..=readers.len()).map(|it| (self.last_reader + it) % readers.len()).find(|it| readers[*it].1)?;
+        Some(readers[self.last_reader].0)
     }
 
     pub fn finish_job(&mut self, done: Done) {
@@ -125,14 +194,16 @@ impl Desk {
         }
         match (done.reading, self.being_read.take()) {
             (Some(Reading::Sweep(page)), _) => self.dispatch.handle_sweep(page),
+            (Some(Reading::Documents(answer)), _) => self.inbox.handle_answer(answer, &mut self.dispatch),
             (Some(Reading::History(entries)), Some((_, asker))) => _ = asker.send(Reply::History(entries)),
-            (Some(Reading::Selection(found)), Some((Question::Select(selection, None), asker))) => {
+            (Some(Reading::Selection(found)), Some((Question::Select(selection, None, _), asker))) => {
                 _ = asker.send(Reply::Step(self.dispatch.step(&selection, found, None)));
             }
-            (Some(Reading::Selection(found)), Some((Question::Select(selection, Some(act)), asker))) => {
+            (Some(Reading::Selection(found)), Some((Question::Select(selection, Some(act), file), asker))) => {
                 let rules = self.rules.as_ref().ok_or("the agent file cannot be loaded; see `plantpost check`");
-                let step =
-                    self.dispatch.step(&selection, found, Some((&act, &|message: &Message| rules?.reroute(message))));
+                let means = Means { router: &|message: &Message| rules?.reroute(message), file: file.as_deref() };
+                let step = self.dispatch.step(&selection, found, Some((&act, means)));
+                self.inbox.survey(&self.dispatch);
                 self.replies.push_back((self.commits.next(), Reply::Step(step), asker));
             }
             _ => {}

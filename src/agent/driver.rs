@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use tokio::task::JoinSet;
 use tracing::{error, info};
 
 use super::control::Input;
@@ -16,6 +17,7 @@ use super::worker::{Outcome, Work, Worker};
 use super::{Core, Reply, Request, Settings, Status, Tapped, monitor, systemd, tap};
 use crate::catalog::SourceIndex;
 use crate::clock::Now;
+use crate::inbox::Worked;
 use crate::mqtt::Transport;
 use crate::queue::{self, Room, Saved, Store};
 use crate::source::Report;
@@ -38,6 +40,7 @@ enum Happening {
     Nothing,
     Finished(Result<Outcome, queue::Error>),
     Source(Result<(SourceIndex, Report), String>),
+    Worked(Worked),
     Input(Input),
 }
 
@@ -47,6 +50,7 @@ pub struct Driver<'a, 'b> {
     worker: Worker,
     transports: Vec<Transport>,
     sources: Sources,
+    pipelines: JoinSet<Worked>,
     space: Space,
     compaction_wanted: bool,
     /// An agent file that waits for the trigger state to be committed and read back.
@@ -64,6 +68,7 @@ impl<'a, 'b> Driver<'a, 'b> {
         let mut driver = Self {
             transports: core.dispatch().connections().map(|_| Transport::default()).collect(),
             sources: Sources::start(&host.settings),
+            pipelines: JoinSet::new(),
             core,
             host,
             worker,
@@ -98,6 +103,7 @@ impl<'a, 'b> Driver<'a, 'b> {
                 result = self.worker.finished() => Happening::Finished(result),
                 Some(input) = self.host.inputs.recv() => Happening::Input(input),
                 report = self.sources.next(takes_reports) => Happening::Source(report),
+                Some(Ok(worked)) = self.pipelines.join_next() => Happening::Worked(worked),
                 () = &mut timer, if deadline.is_some() => Happening::Nothing,
             };
             now = Now::read();
@@ -108,6 +114,7 @@ impl<'a, 'b> Driver<'a, 'b> {
                 Happening::Finished(Err(cause)) => return Exit::Storage(cause),
                 Happening::Source(Ok((source, report))) => self.core.handle_report(source, report),
                 Happening::Source(Err(cause)) => self.end(Exit::Bug(format!("a source has failed: {cause}")), now.mono),
+                Happening::Worked(worked) => self.core.handle_worked(worked),
                 Happening::Input(input) => self.handle_input(input, now),
             }
         }
@@ -122,6 +129,9 @@ impl<'a, 'b> Driver<'a, 'b> {
             && let Some(work) = self.next_work()
         {
             self.worker.begin(work, now);
+        }
+        while let Some(work) = self.core.poll_work() {
+            self.pipelines.spawn_blocking(|| work.perform());
         }
         while let Some((destination, command)) = self.core.dispatch().poll_monitor() {
             let inputs = self.host.sender.clone();
@@ -250,7 +260,7 @@ impl<'a, 'b> Driver<'a, 'b> {
     fn status(&self) -> Status {
         Status {
             pid: Some(std::process::id()),
-            sources: self.sources.status(),
+            sources: self.core.describe_sources(self.sources.status()),
             commits: self.host.commits.clone(),
             refused_reload: self.host.refused_reload.clone(),
             ..self.core.status()

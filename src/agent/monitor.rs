@@ -11,11 +11,9 @@ const LEAST_TIME_LIMIT: Duration = Duration::from_secs(10);
 
 /// Whether the command exits 0 before it is next due.
 pub async fn succeeds(monitor: &ResourceMonitor) -> bool {
-    let Some((program, arguments)) = monitor.command.split_first() else { return false };
-    let path = if program.contains('/') { monitor.directory.join(program) } else { program.into() };
-    let mut command = tokio::process::Command::new(path);
-    command.args(arguments).current_dir(&monitor.directory).env_remove("NOTIFY_SOCKET");
-    command.stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true);
+    let Some(program) = monitor.command.first() else { return false };
+    let mut command = crate::program::command(&monitor.command, &monitor.directory);
+    command.stdin(Stdio::null()).stdout(Stdio::null());
     match tokio::time::timeout(monitor.every.max(LEAST_TIME_LIMIT), command.status()).await {
         Ok(Ok(status)) => return status.success(),
         Ok(Err(cause)) => warn!("the resource monitor {program} cannot be run: {cause}"),

@@ -17,6 +17,8 @@ pub enum Request {
     Values,
     /// One step of a listing, or of an act.
     Select(Box<Selection>, Option<Act>),
+    /// Like `Select`, to resubmit with a corrected copy, which is in Base64.
+    Correct(Box<Selection>, Act, String),
     History,
     Pause {
         notification: Option<String>,

@@ -26,6 +26,8 @@ pub struct Settings {
 pub struct Source {
     pub settings: source::Settings,
     pub demand: Demand,
+    /// An enabled notification takes its documents.
+    pub has_takers: bool,
 }
 
 impl Settings {
@@ -48,7 +50,7 @@ impl Settings {
 
 impl Source {
     pub fn is_in_use(&self) -> bool {
-        self.demand != Demand::default()
+        self.has_takers || self.demand != Demand::default()
     }
 
     fn line(&self) -> Option<&source::modbus::Line> {

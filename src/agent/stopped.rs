@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
+use super::desk::Setup;
 use super::{Desk, Reply, Request, Settings};
 use crate::clock::Now;
 use crate::dispatch::{self, Dispatch};
@@ -20,9 +21,15 @@ impl Stopped {
     pub fn new(name: &Arc<str>, (store, saved): (Store, Saved), settings: Option<&Settings>, access: Access) -> Self {
         let stand_in = || dispatch::Settings::standing_in(name.clone(), &saved);
         let delivery = settings.map_or_else(stand_in, |settings| settings.dispatch.clone());
+        let queue_id = saved.queue_id;
         let mut dispatch = Dispatch::new(Arc::new(delivery), saved, fastrand::u64(..), Now::read());
         dispatch.measure_room();
-        Self { store, desk: Desk::new(name.clone(), dispatch, settings.map(|settings| settings.rules.clone())), access }
+        let setup = settings.map(|settings| Setup { settings, queue_id, seed: fastrand::u64(..) });
+        let mut desk = Desk::new(name.clone(), dispatch, setup);
+        if access == Access::Read {
+            desk.inbox.stop();
+        }
+        Self { store, desk, access }
     }
 
     pub fn ask(&mut self, request: Request) -> Result<Reply, Error> {
@@ -30,12 +37,31 @@ impl Stopped {
         self.desk.dispatch.set_time(Now::read());
         self.desk.handle_request(request, asker);
         loop {
-            let mut job = self.desk.begin_job();
-            job.changes.retain(|_| self.access == Access::Write);
-            self.desk.finish_job(self.store.run(job)?);
+            self.run_job()?;
             if let Ok(reply) = reply.try_recv() {
-                return Ok(reply);
+                return self.run_pipelines().map(|()| reply);
             }
         }
+    }
+
+    fn run_job(&mut self) -> Result<(), Error> {
+        let mut job = self.desk.begin_job();
+        job.changes.retain(|_| self.access == Access::Write);
+        self.desk.finish_job(self.store.run(job)?);
+        Ok(())
+    }
+
+    /// What was resubmitted goes through now, as it would in a running agent. A resolver that fails leaves it waiting.
+    fn run_pipelines(&mut self) -> Result<(), Error> {
+        while self.access == Access::Write {
+            let Desk { inbox, dispatch, .. } = &mut self.desk;
+            if inbox.work_here(dispatch) {
+            } else if dispatch.has_changes() || inbox.wants_reading(dispatch) {
+                self.run_job()?;
+            } else {
+                break;
+            }
+        }
+        Ok(())
     }
 }

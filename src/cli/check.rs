@@ -78,7 +78,7 @@ fn table_as_json(table: &Explanation) -> Value {
 fn summary(settings: &Settings) -> String {
     let count = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let tags = settings.sources.iter().map(|source| tags_in_use(&source.demand)).sum();
-    let sources = settings.sources.iter().filter(|source| source.demand != Default::default()).count();
+    let sources = settings.sources.iter().filter(|source| source.is_in_use()).count();
     let destinations = settings.dispatch.destinations.iter().filter(|destination| destination.in_use).count();
     let notifications = count(settings.dispatch.policies.len(), "notification");
     let (tags, sources, destinations) =

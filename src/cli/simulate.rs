@@ -67,7 +67,8 @@ async fn start_broker(args: &Args) -> Result<Option<Subscriber>, Error> {
         }
         started => started?,
     };
-    eprintln!("MQTT    mqtt://{address}");
+    eprintln!("MQTT    mqtt://{address}\n        a test bench, which publishes on benches/leak-1/result");
+    tokio::spawn(demo::bench::run(address));
     if args.quiet {
         return Ok(None);
     }

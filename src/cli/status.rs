@@ -132,6 +132,11 @@ fn describe_source(SourceStatus { name, health }: &SourceStatus) -> Vec<String> 
     let mut facts = vec![String::from(if health.connected { "connected" } else { "not connected" })];
     facts.extend(health.cycle_ms.map(|time| format!("a poll takes {time:.1} ms")));
     facts.extend(counts([(health.bad_tags as u64, "bad tags"), (health.overruns, "overruns"), (health.gaps, "gaps")]));
+    if let Some(it) = health.documents {
+        facts.push(format!("{} documents taken", it.taken));
+        facts.extend(counts([(it.unmatched, "met no condition"), (it.duplicates, "duplicates")]));
+        facts.extend(counts([(it.in_doubt, "in doubt"), (it.suspended, "suspended")]));
+    }
     let problems = health.problems.iter().map(|problem| format!("  {problem}"));
     [format!("{name}: {}", facts.join(", "))].into_iter().chain(problems).collect()
 }

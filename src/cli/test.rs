@@ -10,6 +10,7 @@ use super::output::{self, printable};
 use super::{Failure, Outcome, agent_file};
 use crate::clock::Now;
 use crate::config::Place;
+use crate::inbox::Rehearsal;
 use crate::notification::case::Mismatch;
 
 #[derive(clap::Args)]
@@ -47,7 +48,9 @@ fn run_file(agent: &Path, as_json: bool) -> Result<Vec<bool>, Failure> {
     }
     let print = if as_json { print_json } else { print_text };
     let each = loaded.tests.iter().map(|(case, places)| {
-        let mismatch = case.run(&loaded.settings.rules, Now { wall: START, ..Now::read() }).err();
+        let (settings, now) = (&loaded.settings, Now { wall: START, ..Now::read() });
+        let mut documents = Rehearsal::new(settings.into(), &settings.dispatch, now).map_err(Failure::general)?;
+        let mismatch = case.run(&settings.rules, &mut documents, now).err();
         print(&loaded.settings.name, &case.name, mismatch.as_ref().map(|found| (found, &places[found.step])))?;
         Ok(mismatch.is_none())
     });

@@ -148,13 +148,20 @@ fn settings(root: &Node, problems: &Problems) -> Option<(Settings, tests::Tests)
     let (sources, (defaults, destinations), sections) = (sources?, destinations?, sections?);
 
     let (catalog, partial) = (Arc::new(sources.catalog), &sources.partial);
-    let context = notification::Context { agent: &name, eoio, catalog: &catalog, partial, destinations: &defaults };
+    let context = notification::Context {
+        agent: &name,
+        eoio,
+        catalog: &catalog,
+        partial,
+        destinations: &defaults,
+        documents: &sources.offers,
+    };
     let sections: Vec<Section<'_>> = sections.into_iter().filter_map(Item::section).collect();
     let notifications = notification::read(&sections, &context);
     let cases: Vec<Section<'_>> = file.list("tests").filter_map(Item::section).collect();
     let tests = tests::read(&cases, &context, &notifications.rules);
 
-    let sources = source::with_demands(file, sources.settings, notifications.demands)?;
+    let sources = source::with_demands(file, sources.settings, &notifications.rules)?;
     dispatch.policies = notifications.policies;
     dispatch.destinations = destinations.into_iter().collect::<Option<_>>()?;
     for destination in &mut dispatch.destinations {

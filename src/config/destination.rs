@@ -13,7 +13,10 @@ use crate::mqtt::{self, Endpoint, Protocol, Tls};
 const LONGEST_STRING: usize = u16::MAX as usize;
 const SMALLEST_QUEUE: u64 = 64 << 10;
 
-pub(super) const KEYS: Keys = &[&[
+pub(super) const KEYS: Keys = &[CONNECTION, OWN];
+
+/// MQTT sources have these too.
+pub(super) const CONNECTION: &[Key] = &[
     Key::new("url", Shape::Text, "The broker: mqtt://HOST:PORT, or mqtts://, ws:// or wss://.").required(),
     Key::new("protocol", Shape::Choice(&["5", "3.1.1"]), "The MQTT version.").default("5"),
     Key::new("client_id", Shape::Text, "By default, one that belongs to this queue and destination."),
@@ -24,6 +27,9 @@ pub(super) const KEYS: Keys = &[&[
     Key::new("key_file", Shape::Path, "The private key of `cert_file`."),
     Key::new("alpn", Shape::List(&Shape::Text), "Protocol names to offer in the TLS handshake."),
     Key::new("keep_alive", Shape::Duration, "How often an idle link is tested, in whole seconds.").default("15s"),
+];
+
+const OWN: &[Key] = &[
     Key::new("qos", Shape::Integer(0, 2), "For assignments that set none. With `receipts`, 1.").default("2"),
     Key::new("eoio_group", Shape::Text, "Gives the EOIO messages sent here an order of their own."),
     Key::new("status_topic", Shape::Text, "Where the agent keeps its state as a retained message."),
@@ -34,7 +40,7 @@ pub(super) const KEYS: Keys = &[&[
     Key::new("receipts", Shape::Text, "The topic on which the consumer confirms EOIO messages."),
     Key::new("receipt_timeout", Shape::Duration, "Unconfirmed messages are sent again after this.").default("10s"),
     Key::new("sign", Shape::Table(&[SIGN]), "Sign each payload with Ed25519."),
-]];
+];
 
 const MONITOR: &[Key] = &[
     Key::new("command", Shape::List(&Shape::Text), "A program and its arguments. No shell is used.").required(),
@@ -77,12 +83,11 @@ fn read(item: Item<'_>) -> (Defaults, Option<Destination>) {
     let section = item.section();
     let get = |key| section?.get(key);
     let receipts = get("receipts").is_some();
-    let protocol = get("protocol").and_then(|item| item.choice(&[("5", Protocol::V5), ("3.1.1", Protocol::V311)]));
     let defaults = Defaults {
         name: item.key.into(),
         qos: get("qos").and_then(qos).unwrap_or(if receipts { Qos::AtLeastOnce } else { Qos::ExactlyOnce }),
         eoio_group: get("eoio_group").and_then(Item::text).map(Arc::from),
-        protocol: protocol.unwrap_or(Protocol::V5),
+        protocol: section.map_or(Protocol::V5, protocol),
         receipts,
     };
     let destination = section.and_then(|section| destination(section, &defaults));
@@ -115,7 +120,11 @@ fn destination(section: Section<'_>, defaults: &Defaults) -> Option<Destination>
     })
 }
 
-fn connection(section: Section<'_>, protocol: Protocol) -> Option<mqtt::Settings> {
+pub(super) fn protocol(section: Section<'_>) -> Protocol {
+    section.choice("protocol", &[("5", Protocol::V5), ("3.1.1", Protocol::V311)]).unwrap_or(Protocol::V5)
+}
+
+pub(super) fn connection(section: Section<'_>, protocol: Protocol) -> Option<mqtt::Settings> {
     let endpoint = section.get("url").and_then(|url| url.parse(str::parse::<Endpoint>));
     let client_id = section.get("client_id").and_then(mqtt_text);
     let username = section.get("username").and_then(mqtt_text);
@@ -183,13 +192,17 @@ fn receipts(section: Section<'_>) -> Option<Receipts> {
 
 fn resource_monitor(monitor: Section<'_>) -> Option<ResourceMonitor> {
     let every = monitor.interval("every").unwrap_or(Duration::from_secs(60));
-    let item = monitor.get("command")?;
+    command(monitor.get("command")?).map(|(command, directory)| ResourceMonitor { command, directory, every })
+}
+
+/// A program with its arguments, and the folder that it runs in.
+pub(super) fn command(item: Item<'_>) -> Option<(Vec<String>, std::path::PathBuf)> {
     if !item.is_list() || item.list().next().is_none() {
         return item.expected("a list: the program, then each argument", "write it like [\"./is-up\", \"--quiet\"]");
     }
     let command = item.list().filter_map(Item::text).map(String::from).collect();
     let directory = std::path::absolute(item.place().folder().join(".")).unwrap_or_default();
-    Some(ResourceMonitor { command, directory, every })
+    Some((command, directory))
 }
 
 pub(super) fn queue_size(section: Section<'_>) -> Option<u64> {

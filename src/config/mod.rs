@@ -6,6 +6,7 @@
 mod agent;
 pub mod delivery;
 pub mod destination;
+mod documents;
 pub mod files;
 mod include;
 mod item;

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::source::Read;
 use super::tag::{self, Declared, Tags};
-use super::{Explanation, Key, Keys, Section, Shape};
+use super::{Explanation, Item, Key, Keys, Section, Shape};
 use crate::agent::Source;
 use crate::catalog::{Demand, SourceInfo, TagIndex};
 use crate::secret::Secret;
-use crate::source::opcua::{KeyFiles, Layout, Mode, Node, Security, Server, Settings, Tag, User};
+use crate::source::opcua::{Events, KeyFiles, Layout, Mode, Node, Security, Server, Settings, Tag, User};
 use crate::value::Kind;
 
 const SECURITY: Shape = Shape::Choice(&[
@@ -24,6 +24,18 @@ const SECURITY: Shape = Shape::Choice(&[
 
 const TAG_KEYS: Keys =
     &[&[Key::new("node", Shape::Text, "nsu=URI;s=Name or ns=2;s=Name; also with i=, g= or b=.").required()], tag::KEYS];
+
+const EVENT_KEYS: Keys = &[&[
+    Key::new("node", Shape::Text, "The object that notifies of the events. By default, the server.").default(SERVER),
+    Key::new("type", Shape::Text, "The node of an event type. By default, events of every type are taken."),
+    Key::new(
+        "fields",
+        Shape::Either(&[Shape::List(&Shape::Text), Shape::Map(&Shape::Text)]),
+        "Browse paths such as \"ActiveState/Id\", in a list or by the names that documents are to have for them.",
+    ),
+]];
+const SERVER: &str = "i=2253";
+const USUAL_FIELDS: [&str; 6] = ["EventId", "EventType", "SourceName", "Time", "Message", "Severity"];
 
 pub const KEYS: Keys = &[
     &[
@@ -46,6 +58,7 @@ pub const KEYS: Keys = &[
         Key::new("timeout", Shape::Duration, "How long to wait for a connection or an answer.").default("5s"),
         Key::new("session_timeout", Shape::Duration, "How long the server is to bridge a broken link.").default("5m"),
         Key::new("tags", Shape::Map(&Shape::Table(TAG_KEYS)), "The tags, by name."),
+        Key::new("events", Shape::Map(&Shape::Table(EVENT_KEYS)), "Subscriptions to events and alarms, by name."),
     ],
     tag::SOURCE_KEYS,
 ];
@@ -55,10 +68,10 @@ pub fn read(source: Section<'_>) -> Read<Settings> {
     let server = server(source);
     let mode = source.choice("mode", &[("subscribe", Mode::Subscribe), ("poll", Mode::Poll)]).unwrap_or_default();
     if mode == Mode::Poll {
-        source.forbid(&["queue_size"], "has no effect with mode = \"poll\"");
+        source.forbid(&["queue_size", "events"], "has no effect with mode = \"poll\"");
     }
     let queue_size = source.integer("queue_size").unwrap_or(100);
-    let Tags { list, partial, shared } = tag::read(source, TAG_KEYS, |tag, _| node(tag));
+    let Tags { list, partial, shared } = tag::read(source, TAG_KEYS, |tag, _| node(tag.get("node")?));
     if let Some((heartbeat, item)) = shared.heartbeat.zip(source.get("heartbeat"))
         && let Some(reason) = Tag::unwritable(&list[heartbeat.tag].common)
     {
@@ -67,12 +80,32 @@ pub fn read(source: Section<'_>) -> Read<Settings> {
     let infos = list.iter().map(|tag| tag.common.info(Kind::Unknown, None)).collect();
     let info = SourceInfo { name: source.name().into(), units: Vec::new(), tags: infos };
     let tags = list.into_iter().map(|Declared { common, own, .. }| Some(Tag { node: own?, common })).collect();
-    let settings = server.zip(tags).map(|(server, tags)| Settings { server, mode, queue_size, shared, tags });
+    let events = source.entries("events").filter_map(|item| events(item.section()?)).collect();
+    let settings = server.zip(tags).map(|(server, tags)| Settings { server, mode, queue_size, shared, tags, events });
     Read { settings, info, partial }
 }
 
-fn node(tag: Section<'_>) -> Option<Node> {
-    let item = tag.get("node")?;
+fn events(table: Section<'_>) -> Option<Events> {
+    // `2:Result/2:Torque` is `Result_Torque`.
+    let named = |path: &str| {
+        let steps: Vec<&str> = path.split('/').map(|step| step.rsplit(':').next().unwrap_or(step)).collect();
+        (steps.join("_").into(), path.to_owned())
+    };
+    let fields: Vec<_> = match table.get("fields") {
+        Some(all) if all.is_table() => {
+            all.entries().filter_map(|it| Some((it.key.into(), it.text()?.into()))).collect()
+        }
+        Some(all) => all.list().filter_map(Item::text).map(named).collect(),
+        None => USUAL_FIELDS.map(named).into(),
+    };
+    if fields.iter().map(|(name, _)| name).collect::<HashSet<_>>().len() < fields.len().max(1) {
+        table.error("`fields` must list at least one field, and no name twice");
+    }
+    let (kind, node) = (table.get("type").and_then(node), table.get("node").map_or(SERVER.parse().ok(), node));
+    Some(Events { name: table.name().into(), node: node?, kind, fields })
+}
+
+fn node(item: Item<'_>) -> Option<Node> {
     let refuse = |why| {
         item.error(format_args!("this is no node id: {why}"))
             .help("write it like \"ns=2;s=Zone1\"; `plantpost browse URL --toml` prints them");
@@ -164,7 +197,8 @@ pub fn explain(settings: &Settings, info: &SourceInfo, demand: &Demand) -> Vec<E
         let uses = if uses.is_empty() { "not used".into() } else { uses.join("; ") };
         vec![tag.common.name.to_string(), tag.node.to_string(), uses]
     };
-    let rows = settings.tags.iter().zip(uses).map(row).collect();
+    let events = settings.events.iter().map(|it| vec![it.name.to_string(), it.node.to_string(), "events".into()]);
+    let rows = settings.tags.iter().zip(uses).map(row).chain(events).collect();
     let nodes = Explanation { title: format!("Nodes of {}", info.name), columns: &["tag", "node", "use"], rows };
     vec![connection(&settings.server, &info.name), nodes]
 }

@@ -1,11 +1,21 @@
 //! `[sources.NAME]`: hands each table to the reader that its `type` names.
 
-use super::{Explanation, Item, Section, Shape, modbus, opcua};
+use std::sync::Arc;
+
+use super::{Explanation, Item, Section, Shape, documents, modbus, opcua};
 use crate::agent::Source;
 use crate::catalog::{Catalog, Demand, SourceIndex, SourceInfo};
+use crate::expr::fields::Root;
+use crate::notification::Rules;
+use crate::pipeline::Transport;
 use crate::source::Settings;
 
-pub(super) const SHAPE: Shape = Shape::Either(&[Shape::Table(modbus::KEYS), Shape::Table(opcua::KEYS)]);
+pub(super) const SHAPE: Shape = Shape::Either(&[
+    Shape::Table(modbus::KEYS),
+    Shape::Table(opcua::KEYS),
+    Shape::Table(documents::FOLDER_KEYS),
+    Shape::Table(documents::MQTT_KEYS),
+]);
 
 /// What a reader makes of one source, with errors or without.
 pub struct Read<S> {
@@ -32,8 +42,42 @@ impl<S> Read<S> {
     }
 }
 
+/// What notifications can know of a source's documents.
+pub struct Offer {
+    pub transport: Transport,
+    pub roots: Vec<Root>,
+    /// Their types, if there can be no others.
+    pub kinds: Option<Vec<Arc<str>>>,
+}
+
+impl Offer {
+    /// Of a source with errors, from which no further errors should follow.
+    pub fn unknown() -> Self {
+        Self {
+            transport: Transport::Folder,
+            roots: [Transport::Folder, Transport::Mqtt].into_iter().flat_map(Transport::roots).collect(),
+            kinds: None,
+        }
+    }
+
+    fn of(settings: &Settings) -> Option<Self> {
+        let (transport, pipeline) = match settings {
+            Settings::OpcUa(opcua) if !opcua.events.is_empty() => {
+                let (transport, kinds) = (Transport::OpcUa, opcua.events.iter().map(|it| it.name.clone()).collect());
+                return Some(Self { transport, roots: transport.roots(), kinds: Some(kinds) });
+            }
+            Settings::Modbus(_) | Settings::OpcUa(_) => return None,
+            Settings::Folder(folder) => (Transport::Folder, &folder.pipeline),
+            Settings::Mqtt(mqtt) => (Transport::Mqtt, &mqtt.pipeline),
+        };
+        let kinds: Vec<_> = pipeline.schemas.iter().map(|(kind, _)| kind.clone()).collect();
+        Some(Self { transport, roots: transport.roots(), kinds: (!kinds.is_empty()).then_some(kinds) })
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Sources {
+    pub offers: Vec<Option<Offer>>,
     pub catalog: Catalog,
     pub settings: Vec<Option<Settings>>,
     pub partial: Vec<SourceIndex>,
@@ -42,7 +86,10 @@ pub(super) struct Sources {
 pub(super) fn read_all(tables: &[Item<'_>]) -> Sources {
     let mut sources = Sources::default();
     for (index, item) in tables.iter().copied().enumerate() {
+        let errors = item.problems.error_count();
         let read = read(item).unwrap_or_else(|| Read::unknown(item.key));
+        let sound = read.settings.as_ref().filter(|_| item.problems.error_count() == errors);
+        sources.offers.push(sound.map_or_else(|| Some(Offer::unknown()), Offer::of));
         sources.catalog.sources.push(read.info);
         sources.settings.push(read.settings);
         sources.partial.extend(read.partial.then_some(index));
@@ -51,16 +98,50 @@ pub(super) fn read_all(tables: &[Item<'_>]) -> Sources {
 }
 
 /// Also checks what shows only once every source, and what is asked of it, is known.
-pub(super) fn with_demands(
-    file: Section<'_>,
-    settings: Vec<Option<Settings>>,
-    demands: Vec<Demand>,
-) -> Option<Vec<Source>> {
-    let sources =
-        settings.into_iter().zip(demands).map(|(settings, demand)| Some(Source { settings: settings?, demand }));
-    let sources: Vec<Source> = sources.collect::<Option<_>>()?;
+pub(super) fn with_demands(file: Section<'_>, settings: Vec<Option<Settings>>, rules: &Rules) -> Option<Vec<Source>> {
+    let source = |(index, mut settings): (SourceIndex, Option<Settings>)| {
+        if let Some(Settings::OpcUa(opcua)) = &mut settings {
+            opcua.events.retain(|events| rules.first_taker(index, Some(&events.name)).is_some());
+        }
+        Some(Source {
+            settings: settings?,
+            demand: rules.demand()[index].clone(),
+            has_takers: rules.takes_documents(index),
+        })
+    };
+    let sources: Vec<Source> = settings.into_iter().enumerate().map(source).collect::<Option<_>>()?;
+    check_documents_together(file, &sources);
     modbus::check_together(file, &sources);
     Some(sources)
+}
+
+/// Two sources that could take the same file or session would race for it.
+fn check_documents_together(file: Section<'_>, sources: &[Source]) {
+    let destinations = || file.get("destinations").into_iter().flat_map(|all| all.node.entries()).map(|it| &it.key);
+    let mut claims = std::collections::HashMap::new();
+    for (item, source) in file.entries("sources").zip(sources).filter(|(_, source)| source.has_takers) {
+        let pipeline = source.settings.pipeline();
+        if let Some(to) = pipeline.as_ref().and_then(|pipeline| pipeline.errors_to.as_ref()?.destination.as_ref())
+            && !destinations().any(|name| **name == **to)
+        {
+            item.key_error(format_args!("there is no destination `{to}` for `errors_to`")).suggest(to, destinations());
+        }
+        let claim = match &source.settings {
+            Settings::Folder(folder) if !folder.transport.leave => {
+                let path = std::path::absolute(&folder.transport.path).unwrap_or_default();
+                (path.components().collect::<std::path::PathBuf>().display().to_string(), "`path`")
+            }
+            Settings::Mqtt(mqtt) if let Some(id) = &mqtt.transport.connection.client_id => {
+                (format!("{} {id}", mqtt.transport.connection.endpoint), "broker and `client_id`")
+            }
+            _ => continue,
+        };
+        let what = claim.1;
+        if let Some(first) = claims.insert(claim, item.key) {
+            item.key_error(format_args!("`{first}` has the same {what}, so each would take what is the other's"))
+                .help("use one source; `disassemble`, `document_type` and conditions tell its documents apart");
+        }
+    }
 }
 
 type Reader = fn(Item<'_>) -> Option<Read<Settings>>;
@@ -69,9 +150,12 @@ fn read(item: Item<'_>) -> Option<Read<Settings>> {
     const READERS: &[(&str, Reader)] = &[
         ("modbus", |item| Some(modbus::read(item.section_with(modbus::KEYS)?).map(Settings::Modbus))),
         ("opcua", |item| Some(opcua::read(item.section_with(opcua::KEYS)?).map(Settings::OpcUa))),
+        ("folder", |item| Some(documents::folder(item.section_with(documents::FOLDER_KEYS)?).map(Settings::Folder))),
+        ("mqtt", |item| Some(documents::mqtt(item.section_with(documents::MQTT_KEYS)?).map(Settings::Mqtt))),
     ];
     let Some(kind) = item.node.get("type") else {
-        item.key_error(format_args!("`{}` needs `type`", item.key)).help("add type = \"modbus\" or type = \"opcua\"");
+        item.key_error(format_args!("`{}` needs `type`", item.key))
+            .help("add type = \"modbus\", \"opcua\", \"folder\" or \"mqtt\"");
         return None;
     };
     Item::of(kind, Shape::Any, item.problems).choice(READERS)?(item)
@@ -82,5 +166,10 @@ pub fn explain(settings: &Settings, info: &SourceInfo, demand: &Demand) -> Vec<E
     match settings {
         Settings::Modbus(settings) => modbus::explain(settings, info, demand),
         Settings::OpcUa(settings) => opcua::explain(settings, info, demand),
+        Settings::Folder(it) => documents::explain(&info.name, it.transport.path.display().to_string(), &it.pipeline),
+        Settings::Mqtt(it) => {
+            let from = format!("{} on {}", it.transport.topics.join(", "), it.transport.connection.endpoint);
+            documents::explain(&info.name, from, &it.pipeline)
+        }
     }
 }

@@ -3,10 +3,12 @@
 use serde_json::{Map, Value as Json};
 
 use super::notification::{Context, refuse};
-use super::{Data, Item, Key, Keys, Node, Place, Section, Shape};
+use super::{Data, Item, Key, Keys, Node, Place, Section, Shape, files};
 use crate::catalog::TagId;
-use crate::notification::case::{Case, Step, to_json};
+use crate::document::Origin;
+use crate::notification::case::{Case, Feed, Step, to_json};
 use crate::notification::{Names, Rules, full_name, info};
+use crate::pipeline::Transport;
 use crate::value::{Kind, Quality, Reading, Value};
 
 const NAMES: Shape = Shape::List(&Shape::Text);
@@ -22,9 +24,19 @@ const STEP: &[Key] = &[
     Key::new("restart", Shape::Bool, "Restart the agent first. What this step sets changes while it is down."),
     Key::new("set", VALUES, "New values by tag, as they are after scaling."),
     Key::new("bad", NAMES, "Tags that lose their connection."),
+    Key::new("documents", Shape::List(&Shape::Table(&[FEED])), "Interchanges that come after the values are read."),
     Key::new("wait", Shape::Duration, "The time that passes after the values are read."),
     Key::new("expect", Shape::List(&Shape::Table(&[MESSAGE])), "All messages of this step, in order. [] is none."),
     Key::new("acknowledged", VALUES, "What a handshake's acknowledge tag holds after this step."),
+    Key::new("set_aside", Shape::Integer(0, i64::MAX), "How many are suspended, put in doubt or expired.").default("0"),
+];
+
+const FEED: &[Key] = &[
+    Key::new("from", Shape::Text, "The source that it comes from.").required(),
+    Key::new("name", Shape::Text, "The file's name, the topic, or the name of the OPC UA events."),
+    Key::new("text", Shape::Text, "What it holds."),
+    Key::new("file", Shape::Path, "A file with what it holds."),
+    Key::new("json", Shape::Any, "What it holds, as a table or list that stands for JSON."),
 ];
 
 const MESSAGE: &[Key] = &[
@@ -61,7 +73,8 @@ impl Reader<'_> {
         let errors = case.problems().error_count();
         let step = |item: Item<'_>| Some((self.step(item.section()?), item.place().clone()));
         let (steps, places): (Vec<_>, Vec<_>) = case.list("steps").filter_map(step).unzip();
-        let checks = steps.iter().any(|step| step.expect.is_some() || !step.acknowledged.is_empty());
+        let checks =
+            steps.iter().any(|step| step.expect.is_some() || !step.acknowledged.is_empty() || step.set_aside > 0);
         if let Some(item) = case.get("steps").filter(|_| !checks && case.problems().error_count() == errors) {
             item.key_error("this test checks nothing").help("give a step `expect`, even if only `expect = []`");
         }
@@ -86,10 +99,38 @@ impl Reader<'_> {
         Step {
             restart: step.bool("restart").unwrap_or(false),
             changes: good.chain(bad.map(|id| (id, Reading::bad(Quality::NOT_CONNECTED)))).collect(),
+            documents: step.list("documents").filter_map(|item| self.feed(item.section()?)).collect(),
+            set_aside: step.integer("set_aside").unwrap_or(0),
             wait: step.duration("wait").unwrap_or_default(),
             expect: step.has("expect").then(messages),
             acknowledged: self.values(step, "acknowledged"),
         }
+    }
+
+    fn feed(&self, feed: Section<'_>) -> Option<Feed> {
+        let file = |item: Item<'_>| files::read_bytes(&item.path()?).map_err(|cause| item.unreadable(&cause)).ok();
+        let bytes = match (feed.get("text"), feed.get("file"), feed.get("json")) {
+            (Some(text), None, None) => text.text()?.into(),
+            (None, Some(item), None) => file(item)?,
+            (None, None, Some(json)) => value(json.node).to_json().into(),
+            _ => {
+                feed.error("give a document one of `text`, `file` and `json`");
+                return None;
+            }
+        };
+        let (item, sources) = (feed.get("from")?, &self.context.catalog.sources);
+        let found = sources.iter().zip(self.context.documents).find(|(it, _)| Some(&*it.name) == item.as_text());
+        let Some((source, Some(offer))) = found else {
+            return item.expected("a source of documents", "name a folder or MQTT source, or one with `events`");
+        };
+        let own_name = feed.path("file").and_then(|path| Some(path.file_name()?.to_string_lossy().into()));
+        let name = feed.text("name").map(Into::into).or(own_name).unwrap_or_else(|| "test".into());
+        let origin = match offer.transport {
+            Transport::Folder => Origin::File { name },
+            Transport::Mqtt => Origin::Mqtt { topic: name, duplicate: Some(false), uuid: None, redelivery_count: None },
+            Transport::OpcUa => Origin::Event { name },
+        };
+        Some(Feed { source: source.name.clone(), origin, bytes })
     }
 
     fn values(&self, step: Section<'_>, key: &str) -> Vec<(TagId, Value)> {

@@ -2,6 +2,7 @@
 //!
 //! Everything here listens on loopback only, and ends with the runtime that it was started on.
 
+pub mod bench;
 pub mod broker;
 mod modbus;
 mod oven;

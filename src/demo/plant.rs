@@ -10,7 +10,7 @@ pub const STATION: u8 = 2;
 pub const INVERTER: u8 = 3;
 pub const METERS: std::ops::RangeInclusive<u8> = 11..=40;
 
-const PRESS_CYCLE: Duration = Duration::from_secs(2);
+pub const PRESS_CYCLE: Duration = Duration::from_secs(2);
 const ALARMS: u64 = 200;
 const ALARM_WORDS: std::ops::Range<u16> = 100..113;
 

@@ -10,6 +10,7 @@ use uuid::Uuid;
 use super::Dispatch;
 use super::envelope::{self, Delivery};
 use super::lane::State;
+use super::shelves::{self, Particulars};
 use crate::clock;
 use crate::message::{Message, Route};
 use crate::mqtt::PacketId;
@@ -93,10 +94,20 @@ pub struct Listed {
     pub last_error: Option<Arc<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub payload: Option<String>,
+    #[serde(flatten)]
+    pub particulars: Particulars,
 }
 
 /// Gives a queued message the route that the agent file now has.
 pub type Router<'a> = &'a dyn Fn(&Message) -> Result<Route, String>;
+
+/// What an act may need beside the queue.
+#[derive(Clone, Copy)]
+pub struct Means<'a> {
+    pub router: Router<'a>,
+    /// A corrected copy of what is resubmitted.
+    pub file: Option<&'a [u8]>,
+}
 
 impl Dispatch {
     pub fn scan(&self, selection: &mut Selection) -> Scan {
@@ -111,7 +122,7 @@ impl Dispatch {
     }
 
     /// Lists what a scan found, or acts on it.
-    pub fn step(&mut self, selection: &Selection, found: Found, act: Option<(&Act, Router<'_>)>) -> Step {
+    pub fn step(&mut self, selection: &Selection, found: Found, act: Option<(&Act, Means<'_>)>) -> Step {
         let cursor = Cursor { from: found.next.unwrap_or(selection.cursor.from), ..selection.cursor };
         let mut step = Step { looked_at: found.looked_at, cursor, done: found.next.is_none(), ..Step::default() };
         let current = found.records.into_iter().filter_map(|(key, read)| Some((key, self.backlog.current(key, read)?)));
@@ -119,7 +130,7 @@ impl Dispatch {
         step.matched = records.len();
         match act {
             None => step.found = records.iter().map(|(key, it)| self.list(selection.queue, *key, it)).collect(),
-            Some((act, router)) => self.apply_all(act, router, selection.queue, records, &mut step),
+            Some((act, means)) => self.apply_all(act, means, selection.queue, records, &mut step),
         }
         step
     }
@@ -127,6 +138,13 @@ impl Dispatch {
     fn list(&self, queue: QueueName, key: Key, record: &Record) -> Listed {
         let Message { uuid, notification, time, priority, route, .. } = &*record.message;
         let stream = self.backlog.stream(route).map(|stream| stream.id);
+        let (particulars, payload) = match &record.kept {
+            Some(kept) => shelves::describe(notification, kept),
+            None => {
+                let delivery = Delivery { agent: &self.settings.agent, stream, receipts: None };
+                (Particulars::default(), Some(envelope::payload(record, delivery)))
+            }
+        };
         Listed {
             uuid: *uuid,
             queue,
@@ -144,19 +162,22 @@ impl Dispatch {
             attempts: record.attempts,
             redelivery_count: record.redeliveries,
             last_error: record.last_error.clone(),
-            payload: Some(envelope::payload(record, Delivery { agent: &self.settings.agent, stream, receipts: None })),
+            payload,
+            particulars,
         }
     }
 
     fn apply_all(
         &mut self,
         act: &Act,
-        router: Router<'_>,
+        means: Means<'_>,
         queue: QueueName,
         mut records: Vec<(Key, Record)>,
         step: &mut Step,
     ) {
-        records.retain(|(_, it)| act.verb != Verb::Reroute || router(&it.message).as_ref() != Ok(&it.message.route));
+        let is_routed =
+            |it: &Record| it.kept.is_some() || (means.router)(&it.message).as_ref() == Ok(&it.message.route);
+        records.retain(|(_, it)| act.verb != Verb::Reroute || !is_routed(it));
         let keys: BTreeSet<Key> = records.iter().map(|(key, _)| *key).collect();
         if act.verb != Verb::Retry && keys.iter().any(|&key| self.exchange_of(key).is_some()) {
             self.withdraw_unsent();
@@ -172,7 +193,7 @@ impl Dispatch {
                     break;
                 }
             } else if let Some(record) = self.backlog.current(key, record) {
-                match self.apply(act.verb, router, queue, key, record) {
+                match self.apply(act.verb, means, queue, key, record) {
                     Ok(changed) => step.cursor.changed += u64::from(changed),
                     Err(reason) => step.refused.push((uuid, reason)),
                 }
@@ -207,12 +228,17 @@ impl Dispatch {
     fn apply(
         &mut self,
         verb: Verb,
-        router: Router<'_>,
+        Means { router, file }: Means<'_>,
         queue: QueueName,
         key: Key,
         old: Record,
     ) -> Result<bool, String> {
         match (verb, queue == QueueName::Main) {
+            _ if matches!(self.shelf_of(key), Some(Shelf::Batches | Shelf::Resubmitted)) => {
+                return Err("it is on its way to the main queue".into());
+            }
+            (Verb::Resubmit, false) if let Some(kept) = &old.kept => self.resubmit_kept(key, &old, kept, file)?,
+            _ if file.is_some() => return Err("it is a message, and only a document can be corrected".into()),
             (Verb::Retry, true) => return Ok(self.retry(key, old)),
             (Verb::Skip, true) => {
                 self.backlog.remove(key, &old);
@@ -225,7 +251,7 @@ impl Dispatch {
                     Record { created, redeliveries, attempts: 0, first_failed: None, last_error: None, ..old.clone() };
                 self.requeue(key, &old, fresh)?;
             }
-            (Verb::Delete, _) => self.backlog.remove(key, &old),
+            (Verb::Delete, _) => self.unshelve(key, &old),
             (Verb::Reroute, main) => self.reroute(key, &old, router(&old.message)?, main)?,
             (Verb::Retry | Verb::Skip, false) => return Err("it is not in the main queue".into()),
             (Verb::Resubmit, true) => return Err("it is in the main queue already".into()),

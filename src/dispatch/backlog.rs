@@ -74,7 +74,7 @@ impl Backlog {
 
     pub fn set_time(&mut self, now: Now) {
         self.clock.set(now);
-        if self.stored > 0 && self.clock.has_jumped_since(&self.ledger) {
+        if self.stored() > 0 && self.clock.has_jumped_since(&self.ledger) {
             self.ledger_changed = true;
         }
     }
@@ -101,7 +101,7 @@ impl Backlog {
     }
 
     pub fn stored(&self) -> u64 {
-        self.stored
+        self.stored + self.ledger.marked
     }
 
     /// The part of `stored` that is copies of delivered messages.
@@ -115,6 +115,10 @@ impl Backlog {
 
     pub fn lanes(&self) -> &BTreeMap<LaneId, Lane> {
         &self.lanes
+    }
+
+    pub fn lane_of(&self, kind: &LaneKind) -> Option<LaneId> {
+        self.ids.get(kind).copied()
     }
 
     pub fn lane_mut(&mut self, id: LaneId) -> Option<&mut Lane> {

@@ -21,6 +21,7 @@ mod retained;
 mod room;
 mod send;
 mod settings;
+mod shelves;
 mod status;
 mod sweep;
 
@@ -28,9 +29,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use act::{Act, Author, Cursor, Listed, Selection, Step, Verb};
+pub use act::{Act, Author, Cursor, Listed, Means, Selection, Step, Verb};
 pub use envelope::{Receipt, preview};
 pub use settings::{Bundle, Destination, InDoubt, OnRetryFailure, Policy, Receipts, ResourceMonitor, Settings};
+pub use shelves::Particulars;
 pub use status::{Blocked, DestinationStatus, Status};
 
 use crate::change::Commits;

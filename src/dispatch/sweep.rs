@@ -24,6 +24,9 @@ pub fn due(settings: &Settings, lane: &LaneKind, record: &Record) -> Age {
     let limit = |start: Age, limit: Option<Duration>| limit.map_or(NEVER, |limit| after(start, limit));
     match lane {
         LaneKind::Eoio { .. } | LaneKind::Shelved { shelf: Shelf::InDoubt, .. } => NEVER,
+        LaneKind::Shelved {
+            shelf: Shelf::Suspended | Shelf::Waiting | Shelf::Batches | Shelf::Resubmitted, ..
+        } => NEVER,
         LaneKind::Parallel { .. } | LaneKind::Resting { .. } => limit(record.created, policy.lifetime),
         LaneKind::Shelved { shelf: Shelf::Failed, .. } => {
             kept_until(settings, record).min(limit(record.entered, policy.resend_failed))
@@ -57,11 +60,11 @@ impl Dispatch {
 
     fn begin_sweep(&mut self) {
         let any_lifetime = self.settings.policies.values().any(|policy| policy.lifetime.is_some());
-        let lanes = self
-            .backlog
-            .lanes()
-            .iter()
-            .filter(|(_, lane)| lane.kind().queue() != QueueName::Main || (any_lifetime && !lane.is_eoio()));
+        let lanes = self.backlog.lanes().iter().filter(|(_, lane)| match lane.kind().queue() {
+            QueueName::Main => any_lifetime && !lane.is_eoio(),
+            QueueName::Suspended | QueueName::Waiting => false,
+            _ => true,
+        });
         let first = lanes.map(|(&id, lane)| (lane.sweep_at, id)).min();
         self.backlog.next_sweep = first.map_or(NEVER, |(due, _)| due);
         let age = self.backlog.age();

@@ -5,6 +5,7 @@
 //! panics, and gives either a value or [`Unknown`] with the reason.
 
 mod eval;
+pub mod fields;
 mod function;
 mod lexer;
 mod operator;
@@ -18,6 +19,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 
 use crate::value::{Kind, Value};
+pub use lexer::decimal;
 use tree::Node;
 
 /// In bytes.

@@ -8,6 +8,7 @@ use serde_json::{Map, Value as Json};
 use super::{Bench, Rules, full_name};
 use crate::catalog::TagId;
 use crate::clock::Now;
+use crate::document::{Origin, Part};
 use crate::message::{Form, Message};
 use crate::value::{Reading, Value};
 
@@ -24,11 +25,34 @@ pub struct Case {
 pub struct Step {
     pub restart: bool,
     pub changes: Vec<(TagId, Reading)>,
+    pub documents: Vec<Feed>,
     pub wait: Duration,
     /// All the messages of the step, in order. Each has some of the keys of [`describe`].
     pub expect: Option<Vec<Json>>,
     /// What acknowledge tags hold afterwards.
     pub acknowledged: Vec<(TagId, Value)>,
+    /// How many interchanges, documents or parts are suspended, put in doubt or expired. By default, none.
+    pub set_aside: usize,
+}
+
+/// One interchange for one source.
+#[derive(Debug)]
+pub struct Feed {
+    pub source: Arc<str>,
+    pub origin: Origin,
+    pub bytes: Vec<u8>,
+}
+
+/// The pipelines and joins, which stand above notifications.
+pub trait Documents {
+    /// Lets all happen that is due by `now`, and all that comes of these.
+    fn pass(&mut self, parts: Vec<Part>, feeds: &[Feed], now: Now) -> Result<Passed, String>;
+}
+
+pub struct Passed {
+    pub messages: Vec<Message>,
+    /// The reason of each.
+    pub set_aside: Vec<String>,
 }
 
 /// The first step that went otherwise than expected.
@@ -43,10 +67,10 @@ pub struct Mismatch {
 }
 
 impl Case {
-    pub fn run(&self, rules: &Arc<Rules>, now: Now) -> Result<(), Mismatch> {
+    pub fn run(&self, rules: &Arc<Rules>, documents: &mut dyn Documents, now: Now) -> Result<(), Mismatch> {
         let mut bench = Bench::new(rules.clone(), now);
         for (index, step) in self.steps.iter().enumerate() {
-            self.take(step, rules, &mut bench).map_err(|mismatch| {
+            self.take(step, rules, &mut bench, documents).map_err(|mismatch| {
                 let problems = bench.notifier.problems().into_iter().filter(|(name, _)| self.covers(name));
                 let problems = problems.map(|(name, problem)| format!("{name}: {problem}")).collect();
                 Mismatch { step: index, problems, ..mismatch }
@@ -59,14 +83,30 @@ impl Case {
         self.notifications.is_empty() || self.notifications.iter().any(|name| name == notification)
     }
 
-    fn take(&self, step: &Step, rules: &Arc<Rules>, bench: &mut Bench) -> Result<(), Mismatch> {
+    fn take(
+        &self,
+        step: &Step,
+        rules: &Arc<Rules>,
+        bench: &mut Bench,
+        documents: &mut dyn Documents,
+    ) -> Result<(), Mismatch> {
         if step.restart {
             bench.restart(rules.clone(), &step.changes);
         } else {
             bench.poll(&step.changes);
         }
-        bench.wait(step.wait).map_err(|what| mismatch(what, Vec::new(), Vec::new()))?;
-        let messages = bench.take_messages();
+        let (mut messages, mut set_aside) = (Vec::new(), Vec::new());
+        for (wait, feeds) in [(Duration::ZERO, &step.documents[..]), (step.wait, &[])] {
+            let passed = bench.wait(wait).and_then(|()| documents.pass(bench.notifier.take_parts(), feeds, bench.now));
+            let passed = passed.map_err(|what| mismatch(what, Vec::new(), Vec::new()))?;
+            messages.extend(bench.take_messages().into_iter().chain(passed.messages));
+            set_aside.extend(passed.set_aside);
+        }
+        if set_aside.len() != step.set_aside {
+            let why = set_aside.first().map(|reason| format!(": {reason}")).unwrap_or_default();
+            let what = format!("`set_aside` is {}, not {}{why}", set_aside.len(), step.set_aside);
+            return Err(mismatch(what, Vec::new(), Vec::new()));
+        }
         if let Some(expected) = &step.expect {
             let covered = messages.iter().filter(|message| self.covers(&message.notification));
             let actual: Vec<Json> = covered.map(describe).collect();

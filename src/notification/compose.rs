@@ -13,6 +13,7 @@ use super::pattern::Hole;
 use super::rules::{Rule, Rules, Send, Variable};
 use super::settings::Payload;
 use super::view::View;
+use crate::document::{Made, Part};
 use crate::expr::{Expr, Unknown};
 use crate::message::{DEFAULT_PRIORITY, Form, Message, Route, new_uuid};
 use crate::value::Value;
@@ -26,6 +27,7 @@ pub struct Composer {
     /// The messages of the event in hand, each with its rule's first instance and its assignment's position.
     batch: Vec<((u32, usize), Message)>,
     ready: VecDeque<Message>,
+    pub parts: Vec<Part>,
     /// The outputs of the firing in hand: each a value, and the reason if it is not good.
     outputs: Vec<(Value, Option<&'static str>)>,
 }
@@ -37,6 +39,7 @@ impl Composer {
             random: fastrand::Rng::with_seed(seed),
             batch: Vec::new(),
             ready: VecDeque::new(),
+            parts: Vec::new(),
             outputs: Vec::new(),
         }
     }
@@ -46,6 +49,9 @@ impl Composer {
         self.outputs.clear();
         self.outputs.extend(rule.outputs.iter().map(|output| evaluate(&output.expr, view)));
         let firing = Firing { agent: &self.agent, rule, view, outputs: &self.outputs };
+        for join in &rule.feeds {
+            self.parts.push(firing.part(join, new_uuid(view.moment.wall, &mut self.random)));
+        }
         let fields = firing.fields();
         let fields = std::iter::repeat_n(fields, rule.sends.len());
         for (position, (send, fields)) in rule.sends.iter().zip(fields).enumerate() {
@@ -61,6 +67,12 @@ impl Composer {
         }
         self.ready.extend(self.batch.drain(..).map(|(_, message)| message));
         self.batch.shrink_to(SPARE);
+    }
+
+    /// Ends an event, and takes all that it made.
+    pub fn take_all(&mut self) -> Vec<Made> {
+        self.finish();
+        self.ready.drain(..).map(Made::Message).chain(self.parts.drain(..).map(Made::Part)).collect()
     }
 
     pub fn poll(&mut self) -> Option<Message> {
@@ -119,8 +131,34 @@ impl Firing<'_> {
         }
     }
 
+    fn part(&self, join: &Arc<str>, uuid: Uuid) -> Part {
+        Part {
+            uuid,
+            join: join.clone(),
+            notification: self.rule.name.clone(),
+            activation: self.activation().unwrap_or_default(),
+            time: self.view.moment.time,
+            data: object(self.data()),
+            quality: self.quality().map(|(output, reason)| (output.to_owned(), reason.to_owned())).collect(),
+        }
+    }
+
+    /// An output with a name of its own takes the place of a field of that name.
     fn data(&self) -> impl Iterator<Item = (&str, &Value)> {
-        self.rule.outputs.iter().zip(self.outputs).map(|(output, (value, _))| (output.key.as_str(), value))
+        let outputs = &self.rule.outputs;
+        outputs.iter().zip(self.outputs).flat_map(move |(output, (value, _))| {
+            let (whole, fields) = match value {
+                Value::Struct(fields) if output.spread => (None, &fields[..]),
+                _ => (Some((output.key.as_str(), value)), &[][..]),
+            };
+            let fields = fields.iter().filter(move |(name, _)| outputs.iter().all(|it| it.spread || it.key != **name));
+            whole.into_iter().chain(fields.map(|(name, value)| (&**name, value)))
+        })
+    }
+
+    fn activation(&self) -> Option<String> {
+        let value = evaluate(self.rule.activation.as_ref()?, self.view).0;
+        (value != Value::Null).then(|| value.to_text().into_owned())
     }
 
     fn quality(&self) -> impl Iterator<Item = (&str, &'static str)> {
@@ -134,9 +172,8 @@ impl Firing<'_> {
         if self.quality().next().is_some() {
             add("quality", object(self.quality()));
         }
-        let activation = self.rule.activation.as_ref().map(|expr| evaluate(expr, self.view).0);
-        if let Some(activation) = activation.filter(|value| *value != Value::Null) {
-            add("activation", quote(&activation.to_text()));
+        if let Some(activation) = self.activation() {
+            add("activation", quote(&activation));
         }
         if let Some(priority) = self.rule.priority {
             add("priority", priority.to_string());
@@ -144,6 +181,11 @@ impl Firing<'_> {
         for (name, pattern) in &self.rule.envelope {
             if let Ok(text) = pattern.fill(|hole| self.text(hole).ok_or(())) {
                 add(name, quote(&text));
+            }
+        }
+        for (name, text) in self.view.moment.subject.iter().flat_map(|subject| &subject.envelope) {
+            if fields.iter().all(|(set, _)| set != name) {
+                fields.push(((*name).to_owned(), quote(text)));
             }
         }
         fields

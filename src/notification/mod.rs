@@ -21,6 +21,7 @@ mod saved;
 mod scope;
 pub mod settings;
 mod state;
+mod subject;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -34,3 +35,4 @@ pub use names::{Names, full_name, info};
 pub use notifier::{Intake, Notifier};
 pub use rules::{Planned, Rules};
 pub use settings::Settings;
+pub use subject::{Maker, Subject};

@@ -19,6 +19,7 @@ use super::view::{Moment, Readings, explain};
 use crate::catalog::{SourceIndex, TagId, TagIndex};
 use crate::change::TriggerChange;
 use crate::clock::Now;
+use crate::document::Part;
 use crate::event::{Acknowledge, Event, Offer, OfferState};
 use crate::message::Message;
 use crate::value::Reading;
@@ -150,6 +151,11 @@ impl Notifier {
         self.effects.composer.poll()
     }
 
+    /// What firings have made for joins. To be committed like messages.
+    pub fn take_parts(&mut self) -> Vec<Part> {
+        std::mem::take(&mut self.effects.composer.parts)
+    }
+
     /// To be held until all messages and changes so far are committed.
     pub fn poll_acknowledge(&mut self) -> Option<(SourceIndex, Acknowledge)> {
         self.acknowledgements.pop_front()
@@ -205,7 +211,7 @@ impl Notifier {
         Look {
             instance: self.rules.instance(id),
             state: &mut self.states[id as usize],
-            moment: Moment { readings: &self.readings, record, time, wall: self.now.wall },
+            moment: Moment { readings: &self.readings, record, subject: None, time, wall: self.now.wall },
             mono: self.now.mono,
             effects: &mut self.effects,
         }

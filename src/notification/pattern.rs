@@ -20,7 +20,7 @@ impl Vocabulary<'_> {
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
         let own = [("agent", true), ("notification", true), ("tag", self.tag), ("unit", self.unit)];
         let own = own.into_iter().filter_map(|(name, known)| known.then_some(name));
-        self.outputs.iter().map(|output| output.key.as_str()).chain(own)
+        self.outputs.iter().filter(|output| !output.spread).map(|output| output.key.as_str()).chain(own)
     }
 
     pub fn unknown(&self, name: &str) -> Refusal {
@@ -28,6 +28,9 @@ impl Vocabulary<'_> {
         match name {
             "tag" => refusal.help("`tag` needs `for_each`"),
             "unit" => refusal.help("`unit` needs `for_each_unit`"),
+            _ if self.outputs.iter().any(|output| output.spread) => {
+                refusal.help(format!("name it beside the whole document: outputs = [\"doc.*\", \"doc.{name}\"]"))
+            }
             _ => refusal.help("add it to `outputs`").suggest(name, self.names()),
         }
     }
@@ -80,7 +83,7 @@ impl Pattern {
                 literal.push(first);
                 rest = &rest[first.len_utf8()..];
             } else if let Some((name, after)) = rest[1..].split_once('}') {
-                match (vocabulary.outputs.iter().position(|output| output.key == name), name) {
+                match (vocabulary.outputs.iter().position(|output| output.key == name && !output.spread), name) {
                     (Some(output), _) => holes.push((Hole::Output(output), String::new())),
                     (None, "agent") => write(literal, vocabulary.agent),
                     (None, "notification") => write(literal, vocabulary.notification),

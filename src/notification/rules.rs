@@ -10,6 +10,7 @@ use super::settings::{Assignment, Trigger};
 use super::template::Template;
 use crate::catalog::{Catalog, Demand, SourceIndex, TagId, UnitIndex};
 use crate::expr::Expr;
+use crate::expr::fields::Path;
 
 /// A position in [`Rules::instances`]. Instances are numbered in queue order.
 pub type InstanceId = u32;
@@ -34,7 +35,12 @@ pub struct Rules {
     pub(super) demand: Vec<Demand>,
     /// The instances that take the records of each handshake in `demand`.
     pub(super) takers: HashMap<(SourceIndex, usize), Vec<InstanceId>>,
+    /// For each source, the rules that take its documents.
+    pub(super) subscribers: HashMap<SourceIndex, Vec<Subscriber>>,
 }
+
+/// A position in [`Rules::rules`], and the document types that it takes. `None` is all.
+type Subscriber = (usize, Option<Vec<String>>);
 
 #[derive(Debug)]
 pub struct Rule {
@@ -63,6 +69,8 @@ pub struct Rule {
     pub envelope: Vec<(String, Pattern)>,
     /// In queue order.
     pub sends: Vec<Send>,
+    /// The joins that it is a part of.
+    pub feeds: Vec<Arc<str>>,
 }
 
 #[derive(Debug)]
@@ -107,6 +115,8 @@ pub enum Variable {
     /// One `meta` text of the member's tag, or all of them.
     Meta(Option<Arc<str>>),
     Active,
+    /// Of a document, or of the parts of a join.
+    Field(Path),
 }
 
 /// A tag that a notification reads.
@@ -158,6 +168,8 @@ pub struct Output {
     pub expr: Expr,
     /// A handshake takes no record while this is bad.
     pub required: bool,
+    /// If its value is a structure, each field of that is an output in its place.
+    pub spread: bool,
 }
 
 #[derive(Debug)]

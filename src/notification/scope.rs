@@ -6,6 +6,7 @@ use super::names::{Names, info, is_pattern};
 use super::rules::{Input, InputId, Member, Target, Variable};
 use super::saved::digest;
 use crate::catalog::{SourceIndex, TagId};
+use crate::expr::fields::{self, Root};
 use crate::expr::{self, Aspect, Binding, Refusal, Slot};
 use crate::value::Kind;
 
@@ -28,6 +29,8 @@ pub struct Scope<'a> {
     pub inputs: Vec<Input>,
     pub watched: Vec<InputId>,
     pub remembered: Vec<InputId>,
+    /// What a notification on documents, or a join, names in place of tags.
+    pub roots: Vec<Root>,
     /// The trigger keeps last reported values.
     follows_changes: bool,
     /// The source with units that every member belongs to. Its tags are taken from the member's unit.
@@ -47,6 +50,7 @@ impl<'a> Scope<'a> {
             inputs: Vec::new(),
             watched: Vec::new(),
             remembered: Vec::new(),
+            roots: Vec::new(),
             follows_changes,
             own_source: alike.then_some(first as usize),
             slots: HashMap::new(),
@@ -64,6 +68,7 @@ impl<'a> Scope<'a> {
     /// Whether a name is one of the notification's own variables, which hide tags.
     pub fn is_variable(&self, name: &str) -> bool {
         match name {
+            _ if !self.roots.is_empty() => true,
             "tag" | "value" | "meta" => self.has_tags(),
             "unit" => self.has_units(),
             "active" => self.purpose.active,
@@ -102,6 +107,7 @@ impl<'a> Scope<'a> {
         let refusal = self.names.unknown(name);
         match name.split('.').next() {
             Some("tag" | "value" | "meta") if !self.has_tags() => refusal.help("that variable needs `for_each`"),
+            Some("doc") => refusal.help("that variable needs `documents`"),
             Some("unit") => refusal.help("that variable needs `for_each_unit`"),
             Some("active") => refusal.help("that variable is for the outputs of `trigger = \"on_edge\"`"),
             _ => refusal,
@@ -163,6 +169,7 @@ impl<'a> Scope<'a> {
             Variable::Unit => "unit".to_owned(),
             Variable::Meta(key) => format!("meta.{}", key.as_deref().unwrap_or_default()),
             Variable::Active => "active".to_owned(),
+            Variable::Field(path) => path.join("."),
         }
     }
 
@@ -178,6 +185,17 @@ impl<'a> Scope<'a> {
         Ok(Binding { slot: self.variables.len() - 1, kind, parts })
     }
 
+    fn bind_field(&mut self, parts: &[&str], aspect: Option<Aspect>) -> Result<Binding, Refusal> {
+        let path = fields::path(&self.roots, parts, aspect).map_err(|refusal| {
+            if self.names.named(&parts.join(".")).is_empty() {
+                return refusal;
+            }
+            refusal.help("to have a tag beside a document, give it a notification of its own, and `join` the two")
+        })?;
+        self.variables.push(Variable::Field(path));
+        Ok(Binding { slot: self.variables.len() - 1, kind: Kind::Unknown, parts: parts.len() })
+    }
+
     fn meta(&self, key: &str) -> Result<Variable, Refusal> {
         let tags = self.members.iter().filter_map(|member| member.tag_id());
         let keys = tags.flat_map(|id| &info(self.names.catalog, id).meta).map(|(key, _)| key);
@@ -190,6 +208,9 @@ impl<'a> Scope<'a> {
 
 impl expr::Scope for Scope<'_> {
     fn bind(&mut self, path: &[&str], aspect: Option<Aspect>) -> Result<Binding, Refusal> {
+        if !self.roots.is_empty() {
+            return self.bind_field(path, aspect);
+        }
         if self.is_variable(path[0]) && path[0] != "value" {
             return match aspect {
                 None => self.bind_variable(path),

@@ -1,8 +1,11 @@
 //! A notification as its author wrote it, with names and expressions still text.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::catalog::SourceIndex;
+use crate::expr::fields::Root;
 use crate::message::Qos;
 
 /// A piece of the author's text.
@@ -52,6 +55,8 @@ pub enum Trigger {
     /// Never zero.
     Periodic(Duration),
     Handshake(Box<Handshake>),
+    Documents(Box<Documents>),
+    Join(Box<Join>),
 }
 
 impl Trigger {
@@ -66,6 +71,8 @@ impl Trigger {
             Self::EachPoll => "each_poll",
             Self::Periodic(_) => "periodic",
             Self::Handshake(_) => "handshake",
+            Self::Documents(_) => "documents",
+            Self::Join(_) => "join",
         }
     }
 
@@ -85,6 +92,32 @@ pub struct Handshake {
     pub acknowledge: Written,
     /// The outputs without which a record is not taken. `None` is all.
     pub require: Option<Vec<Written>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Documents {
+    /// The types that it takes from each source. `None` is all.
+    pub sources: BTreeMap<SourceIndex, Option<Vec<String>>>,
+    /// What its expressions may name.
+    pub roots: Vec<Root>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Join {
+    pub kind: JoinKind,
+    pub parts: Vec<Written>,
+    /// The parts that stay, once used, until they expire.
+    pub keep: Vec<Written>,
+    /// `None` is never.
+    pub expire_after: Option<Duration>,
+    pub sends_on_expiry: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JoinKind {
+    All,
+    Any,
+    OnlyOne,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -6,14 +6,18 @@ use jiff::Timestamp;
 
 use super::names::{full_name, info};
 use super::rules::{InputId, Instance, Variable};
+use super::settings::Trigger;
 use super::state::State;
+use super::subject::Subject;
 use crate::catalog::{Catalog, TagId, TagIndex};
+use crate::expr::fields::{self, Path};
 use crate::expr::{Aspect, Environment, Outcome, Slot, Unknown};
 use crate::value::{Quality, Reading, Value};
 
 static NOT_READ_YET: Reading = Reading { value: Value::Null, quality: Quality::NOT_READ_YET, time: None };
 
 /// The newest reading of every tag, and the time of the event that brought it.
+#[derive(Default)]
 pub struct Readings(Vec<Vec<Option<(Reading, Timestamp)>>>);
 
 impl Readings {
@@ -39,6 +43,7 @@ pub struct Moment<'a> {
     pub readings: &'a Readings,
     /// The readings of a handshake's record, by ascending tag. They stand for all tags of its device.
     pub record: &'a [(TagIndex, Reading)],
+    pub subject: Option<&'a Subject>,
     /// The time of the event.
     pub time: Timestamp,
     pub wall: Timestamp,
@@ -94,7 +99,22 @@ impl<'a> View<'a> {
                 Value::Struct(meta().map(|(key, value)| (key.clone(), text(Some(value)))).collect())
             }
             Variable::Active => Value::Bool(self.state.active),
+            Variable::Field(path) => self.field(path)?,
         })
+    }
+
+    /// An output of a join's part keeps the quality that it had there.
+    fn field(&self, path: &Path) -> Result<Value, &'static str> {
+        let subject = self.moment.subject.ok_or(Unknown::NO_DATA.reason)?;
+        let value = fields::follow(&subject.variables, path);
+        let is_about = |part: &str, output: &str| *path[0] == *part && path.get(1).is_none_or(|it| **it == *output);
+        match (value, subject.quality.iter().find(|(part, output, _)| is_about(part, output))) {
+            (None | Some(Value::Null), Some((.., reason))) => Err(reason),
+            (value, doubt) => {
+                self.doubt.set(doubt.map(|(.., reason)| *reason).or(self.doubt.get()));
+                value.cloned().ok_or(subject.missing)
+            }
+        }
     }
 
     /// Whether the cause is a bad reading, which may mend, and not a fault of the expression.
@@ -109,6 +129,8 @@ pub fn explain(instance: Instance, why: Unknown) -> String {
         Some(Variable::Input(input)) => {
             format!("{} is {}", full_name(instance.catalog, instance.tag(*input)), why.reason)
         }
+        Some(Variable::Field(path)) => fields::explain(why, Some(path)),
+        None if matches!(instance.rule.trigger, Trigger::Documents(_)) => fields::explain(why, None),
         _ => why.reason.to_owned(),
     }
 }
@@ -120,7 +142,9 @@ impl Environment for View<'_> {
 
     fn aspect(&self, slot: Slot, aspect: Aspect) -> Outcome {
         let rule = self.instance.rule;
-        let Variable::Input(input) = rule.variables[slot] else { return Err(Unknown::TYPE_MISMATCH) };
+        let Variable::Input(input) = rule.variables[slot] else {
+            return Ok(Value::Bool(self.value(slot).is_ok_and(|value| value != Value::Null)));
+        };
         let (reading, time) = self.moment.timed(self.instance, input);
         let past = || rule.inputs[input as usize].remembered.map(|at| &self.state.pasts()[at as usize]);
         Ok(match aspect {

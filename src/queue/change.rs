@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Entry, Found, Key, LaneId, LaneState, Ledger, Position, Record, SavedSession, Scan};
+use super::{Answer, Entry, Found, Key, LaneId, LaneState, Ledger, Name, Position, Query, Record, SavedSession, Scan};
 use crate::change::TriggerChange;
+use crate::document::Note;
 
 /// `None` removes a row.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +16,10 @@ pub enum Change {
     Retained((Arc<str>, Arc<str>), Option<Position>),
     Trigger(TriggerChange),
     History(u64, Option<Entry>),
+    /// The age at which a mark runs out, or the lane of a waiting part.
+    Index(Name, Option<u64>),
+    /// Of the source of this name.
+    Note(Arc<str>, Note),
 }
 
 /// One commit, and then reads that see it. With no changes, nothing is written.
@@ -26,21 +31,22 @@ pub struct Job {
     /// More messages for the heads of lanes.
     pub pages: Vec<PageRequest>,
     /// One at most, because whoever asked may change what was read, and a second would then be stale.
-    pub reading: Option<Reading<PageRequest, Scan, ()>>,
+    pub reading: Option<Reading<PageRequest, Scan, (), Query>>,
 }
 
 #[derive(Debug, Default)]
 pub struct Done {
     pub pages: Vec<Page>,
-    pub reading: Option<Reading<Page, Found, Vec<Entry>>>,
+    pub reading: Option<Reading<Page, Found, Vec<Entry>, Answer>>,
 }
 
-/// A read for housekeeping, for an operator's selection, or of the history: the question or its answer.
+/// A read for housekeeping, for an operator's selection, of the history or for documents: the question or its answer.
 #[derive(Debug)]
-pub enum Reading<Sweep, Selection, History> {
+pub enum Reading<Sweep, Selection, History, Documents> {
     Sweep(Sweep),
     Selection(Selection),
     History(History),
+    Documents(Documents),
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -19,6 +19,9 @@ pub const LANE: u8 = b'd';
 pub const TRIGGER: u8 = b'e';
 pub const RETAINED: u8 = b'f';
 pub const RECORD: u8 = b'm';
+pub const MARK: u8 = b'n';
+pub const PART: u8 = b'p';
+pub const NOTE: u8 = b's';
 pub const HISTORY: u8 = b'z';
 
 #[derive(Serialize, Deserialize)]
@@ -77,6 +80,14 @@ pub fn encode_change(change: &Change, key: &mut Vec<u8>, row: &mut Vec<u8>) -> b
         Change::Trigger(trigger) => {
             name(TRIGGER, &[trigger.key.as_bytes()]);
             trigger.state.as_ref().map(|state| encode(state, row))
+        }
+        Change::Index(index, number) => {
+            key.extend_from_slice(&index.0);
+            number.map(|number| encode(&number, row))
+        }
+        Change::Note(source, (note, bytes)) => {
+            name(NOTE, &[source.as_bytes(), b"\0", note.as_bytes()]);
+            bytes.as_ref().map(|bytes| encode(bytes, row))
         }
         Change::History(number, entry) => {
             name(HISTORY, &[&number.to_be_bytes()]);
@@ -146,7 +157,7 @@ mod tests {
             b"\x04part\x03mes\x0e\0\x04",
             b"\x03mes\x0aplant/part\x02\0\0",
             b"\0\x07{\"n\":7}\0\0",
-            b"\x05\xac\x02\x09\x09\0\x02\0\0\0",
+            b"\x05\xac\x02\x09\x09\0\x02\0\0\0\0",
         ];
         assert_eq!(row(&record).split_last_chunk::<4>().unwrap().0, expected.concat());
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Kept;
 use crate::message::Message;
 
 /// Rises with everything that is put into any lane, so it orders the whole queue.
@@ -38,6 +39,8 @@ pub struct Record {
     /// An EOIO message that waits in its place for an operator's decision.
     pub in_doubt: bool,
     pub last_error: Option<Arc<str>>,
+    /// What it holds if it is no message yet. Then `message` only labels it, with a source or join as `notification`.
+    pub kept: Option<Arc<Kept>>,
 }
 
 impl Record {
@@ -56,6 +59,7 @@ impl Record {
             redeliveries: 0,
             in_doubt: false,
             last_error: None,
+            kept: None,
         }
     }
 
@@ -63,7 +67,8 @@ impl Record {
     pub fn size(&self) -> u64 {
         let Message { notification, route, content, fields, variables, .. } = &*self.message;
         let pairs: usize = fields.iter().chain(variables).map(|(name, value)| name.len() + value.len()).sum();
-        (Self::OVERHEAD + notification.len() + route.topic.len() + content.len() + pairs) as u64
+        let kept = self.kept.as_ref().map_or(0, |kept| kept.size());
+        kept + (Self::OVERHEAD + notification.len() + route.topic.len() + content.len() + pairs) as u64
     }
 }
 
@@ -97,6 +102,13 @@ pub enum Shelf {
     Expired,
     InDoubt,
     Journal,
+    Suspended,
+    /// Parts of joins.
+    Waiting,
+    /// The outcomes of documents, on their way to the main queue.
+    Batches,
+    /// On the way back to the pipeline or to a join.
+    Resubmitted,
 }
 
 /// The queues that operators see.
@@ -108,10 +120,13 @@ pub enum QueueName {
     Expired,
     InDoubt,
     Journal,
+    Suspended,
+    Waiting,
 }
 
 impl QueueName {
-    pub const ALL: [Self; 5] = [Self::Main, Self::Failed, Self::Expired, Self::InDoubt, Self::Journal];
+    pub const ALL: [Self; 7] =
+        [Self::Main, Self::Failed, Self::Expired, Self::InDoubt, Self::Journal, Self::Suspended, Self::Waiting];
 }
 
 impl std::fmt::Display for QueueName {
@@ -132,6 +147,8 @@ impl LaneKind {
             Self::Shelved { shelf: Shelf::Expired, .. } => QueueName::Expired,
             Self::Shelved { shelf: Shelf::InDoubt, .. } => QueueName::InDoubt,
             Self::Shelved { shelf: Shelf::Journal, .. } => QueueName::Journal,
+            Self::Shelved { shelf: Shelf::Suspended, .. } => QueueName::Suspended,
+            Self::Shelved { shelf: Shelf::Waiting | Shelf::Batches | Shelf::Resubmitted, .. } => QueueName::Waiting,
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! The fields of the serialised types, in their order, are part of the queue's format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -41,6 +41,10 @@ pub struct Ledger {
     pub fault: Option<Fault>,
     /// By destination, the messages that its own `max_queue_size` has cost.
     pub dropped: BTreeMap<Arc<str>, u64>,
+    /// What the marks count towards `max_queue_size`.
+    pub marked: u64,
+    /// By source, the `born` of the batches of an interchange that has not been seen through to its end.
+    pub unsealed: BTreeSet<(Arc<str>, Position)>,
 }
 
 /// One EOIO group's messages to one destination.

@@ -55,6 +55,7 @@ impl Store {
                 None => None,
                 Some(Reading::Sweep(request)) => Some(Reading::Sweep(page(&rows, request, 0)?)),
                 Some(Reading::Selection(scan)) => Some(Reading::Selection(scan.run(&rows)?)),
+                Some(Reading::Documents(query)) => Some(Reading::Documents(query.run(&rows)?)),
                 Some(Reading::History(())) => Some(Reading::History(history(&rows)?)),
             };
             Ok(Done { pages, reading })
@@ -142,7 +143,7 @@ pub(super) fn records(
 }
 
 /// Reads past the size asked for until it has reached the position `through`.
-fn page(rows: &Rows, request: PageRequest, through: Position) -> Result<Page, Error> {
+pub(super) fn page(rows: &Rows, request: PageRequest, through: Position) -> Result<Page, Error> {
     let mut page = Page { lane: request.from.lane, records: Vec::new() };
     let mut bytes = 0;
     for found in records(rows, request.from.lane, request.from.position)? {

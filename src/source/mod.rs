@@ -2,9 +2,11 @@
 //!
 //! Every source reconnects for ever, and one that fails never delays another.
 
+pub mod folder;
 pub mod handshake;
 mod link;
 pub mod modbus;
+pub mod mqtt;
 pub mod opcua;
 pub mod tag;
 
@@ -13,15 +15,44 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-pub use link::{Controls, Health, Link, Report, link};
+pub use link::{Controls, Handover, Health, Link, Recalled, Report, Tally, link};
 
 use crate::catalog::Demand;
+use crate::pipeline::Pipeline;
 
 /// One source of the agent file.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Settings {
     Modbus(Box<modbus::Settings>),
     OpcUa(Box<opcua::Settings>),
+    Folder(Box<Piped<folder::Settings>>),
+    Mqtt(Box<Piped<mqtt::Settings>>),
+}
+
+/// A source of documents.
+#[derive(Clone, Debug)]
+pub struct Piped<S> {
+    pub transport: S,
+    pub pipeline: Arc<Pipeline>,
+}
+
+/// The agent runs the pipeline, so to the source's driver a new one is no change.
+impl<S: PartialEq> PartialEq for Piped<S> {
+    fn eq(&self, other: &Self) -> bool {
+        self.transport == other.transport
+    }
+}
+
+impl Settings {
+    /// What its documents go through, if it has any.
+    pub fn pipeline(&self) -> Option<Arc<Pipeline>> {
+        match self {
+            Self::Modbus(_) => None,
+            Self::OpcUa(_) => Some(Arc::default()),
+            Self::Folder(folder) => Some(folder.pipeline.clone()),
+            Self::Mqtt(mqtt) => Some(mqtt.pipeline.clone()),
+        }
+    }
 }
 
 /// A source that is in use, ready to start.
@@ -39,6 +70,12 @@ pub fn start(sources: Vec<Assignment>, state_dir: &Path, tasks: &mut JoinSet<()>
         match settings {
             Settings::Modbus(settings) => modbus.push(Assignment { name, settings: *settings, demand, link }),
             Settings::OpcUa(settings) => opcua.push(Assignment { name, settings: *settings, demand, link }),
+            Settings::Folder(piped) => {
+                tasks.spawn(folder::run(Assignment { name, settings: piped.transport, demand, link }));
+            }
+            Settings::Mqtt(piped) => {
+                tasks.spawn(mqtt::run(Assignment { name, settings: piped.transport, demand, link }));
+            }
         }
     }
     modbus::start(modbus, tasks);

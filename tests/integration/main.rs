@@ -5,6 +5,7 @@ mod console;
 mod delivery;
 #[cfg(feature = "demo")]
 mod demo;
+mod documents;
 mod modbus;
 mod notification;
 mod opcua;

@@ -128,6 +128,19 @@ class Plant:
             await folder.add_variable(self.node(f"v{number}"), f"{self.namespace}:v{number}", number)
         await folder.add_reference(self.server.nodes.objects, ua.ObjectIds.HasNotifier, bidirectional=False)
 
+    async def raise_events(self, torques: list[float]) -> None:
+        """For each torque an event of the type `Tightened`, and a plain one."""
+        base = self.server.get_node(ua.ObjectIds.BaseEventType)
+        kind = self.server.get_node(self.node("Tightened"))
+        if kind not in await base.get_children():
+            await base.add_object_type(kind.nodeid, f"{self.namespace}:Tightened")
+            await kind.add_property(self.namespace, "Torque", 0.0)
+        tightened, plain = await self.server.get_event_generator(kind), await self.server.get_event_generator()
+        for torque in torques:
+            tightened.event.Torque = torque
+            await tightened.trigger(dt.datetime(2027, 1, 2, tzinfo=dt.UTC), "tightened")
+            await plain.trigger(message=f"after {torque}")
+
     async def delete(self, name: str) -> None:
         await self.server.delete_nodes([self.server.get_node(self.node(name))])
 

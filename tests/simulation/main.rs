@@ -16,6 +16,7 @@ mod broker;
 mod checker;
 mod consumer;
 mod disk;
+mod documents;
 mod faults;
 mod network;
 mod operator;
@@ -53,7 +54,11 @@ impl Tally {
 }
 
 fn passes(seed: u64, tally: &mut Tally) -> bool {
-    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| World::new(seed, tally).run()));
+    survives(seed, || World::new(seed, tally).run())
+}
+
+fn survives(seed: u64, run: impl FnOnce()) -> bool {
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
     if outcome.is_err() {
         eprintln!("seed {seed} failed. To replay: PLANTPOST_SEEDS={seed} cargo test --test simulation");
     }

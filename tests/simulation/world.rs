@@ -341,7 +341,7 @@ fn took_effect(commit: &Commit, saved: &Saved, rows: &BTreeMap<Key, Record>) -> 
         && ledger(commit).is_none_or(|it| *it == saved.ledger)
 }
 
-fn read_all(store: &mut Store, saved: &Saved) -> Result<BTreeMap<Key, Record>, queue::Error> {
+pub fn read_all(store: &mut Store, saved: &Saved) -> Result<BTreeMap<Key, Record>, queue::Error> {
     let whole = |&(lane, _): &(_, _)| PageRequest { from: Key { lane, position: 0 }, bytes: u64::MAX };
     let pages = store.run(Job { pages: saved.lanes.iter().map(whole).collect(), ..Job::default() })?.pages;
     let mut rows = BTreeMap::new();

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::io::{IsTerminal as _, Write as _};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use base64::Engine as _;
 use uuid::Uuid;
 
 use super::look;
@@ -33,12 +35,21 @@ pub struct Args {
     force: bool,
 }
 
+#[derive(clap::Args)]
+pub struct ResubmitArgs {
+    #[command(flatten)]
+    pub args: Args,
+    /// A corrected copy, to take the place of the one document or interchange that is selected
+    #[arg(long, value_name = "FILE")]
+    pub file: Option<PathBuf>,
+}
+
 /// The command's name, what it says when done, and the queues in which it works, its default first.
 fn facts(verb: Verb) -> (&'static str, &'static str, &'static [QueueName]) {
-    use QueueName::{Expired, Failed, InDoubt, Journal, Main};
+    use QueueName::{Expired, Failed, InDoubt, Journal, Main, Suspended};
     match verb {
         Verb::Retry => ("retry", "Ended the wait of", &[Main]),
-        Verb::Resubmit => ("resubmit", "Resubmitted", &[Failed, Expired, InDoubt, Journal]),
+        Verb::Resubmit => ("resubmit", "Resubmitted", &[Failed, Expired, InDoubt, Suspended, Journal]),
         Verb::Skip => ("skip", "Moved to the failed queue:", &[Main]),
         Verb::Delete => ("delete", "Deleted", &QueueName::ALL),
         Verb::Reroute => ("reroute", "Rerouted", &QueueName::ALL),
@@ -49,7 +60,8 @@ fn messages(count: u64) -> String {
     format!("{count} message{}", if count == 1 { "" } else { "s" })
 }
 
-pub fn run(verb: Verb, Args { mut select, reason, yes, force }: Args) -> Outcome {
+pub fn run(verb: Verb, Args { mut select, reason, yes, force }: Args, file: Option<&Path>) -> Outcome {
+    let copy = file.map(read_copy).transpose()?;
     let (name, done, queues) = facts(verb);
     if let Some(queue) = select.queue.filter(|queue| !queues.contains(queue)) {
         return Err(Failure::general(format!(
@@ -66,7 +78,15 @@ pub fn run(verb: Verb, Args { mut select, reason, yes, force }: Args) -> Outcome
     let mut selections: Vec<_> =
         select.queues(queues).into_iter().map(|it| selection(it, select.filter(), STEP)).collect();
     let is_destructive = force || verb != Verb::Retry;
-    if (is_destructive || !select.uuids.is_empty()) && preview(&mut client, name, &select, &mut selections)? {
+    let count = if is_destructive || !select.uuids.is_empty() {
+        preview(&mut client, name, &select, &mut selections)?
+    } else {
+        0
+    };
+    if copy.is_some() && count != 1 {
+        return Err(Failure::general(format!("--file corrects one document or interchange, and {count} are selected")));
+    }
+    if count > 0 {
         client.release();
         confirm(is_destructive && !yes)?;
     }
@@ -74,8 +94,9 @@ pub fn run(verb: Verb, Args { mut select, reason, yes, force }: Args) -> Outcome
     for selection in selections {
         let what =
             format!("{name} {} in {}{}", select.describe(), selection.queue, if force { " --force" } else { "" });
+        let what = what + &file.map(|file| format!(" --file {}", file.display())).unwrap_or_default();
         let act = Act { verb, force, author: operator::author(what, reason.clone()) };
-        changed += apply(&mut client, selection, &act, &mut left)?;
+        changed += apply(&mut client, selection, (&act, copy.as_deref()), &mut left)?;
     }
     writeln!(std::io::stdout(), "{done} {}.", messages(changed))?;
     if verb == Verb::Reroute && changed == 0 && left.is_empty() && client.is_running() {
@@ -84,6 +105,13 @@ pub fn run(verb: Verb, Args { mut select, reason, yes, force }: Args) -> Outcome
         );
     }
     if left.is_empty() { Ok(()) } else { Err(Failure::general(left.join("\n"))) }
+}
+
+/// In Base64.
+fn read_copy(path: &Path) -> Result<String, Failure> {
+    let bytes = crate::config::files::read_bytes(path);
+    let bytes = bytes.map_err(|cause| Failure::general(format!("cannot read {}: {cause}", path.display())))?;
+    Ok(base64::prelude::BASE64_STANDARD.encode(bytes))
 }
 
 fn select_what_blocks(verb: Verb, client: &mut Client<'_>, select: &mut Select) -> Outcome {
@@ -101,15 +129,15 @@ fn select_what_blocks(verb: Verb, client: &mut Client<'_>, select: &mut Select) 
     }
 }
 
-/// Says what the act will touch, and keeps it from touching what comes later. Returns whether there is anything.
+/// Says what the act will touch, and keeps it from touching what comes later. Returns how much that is.
 fn preview(
     client: &mut Client<'_>,
     name: &str,
     select: &Select,
     selections: &mut Vec<Selection>,
-) -> Result<bool, Failure> {
+) -> Result<u64, Failure> {
     let mut unfound: BTreeSet<Uuid> = select.uuids.iter().copied().collect();
-    let mut kept = Vec::new();
+    let (mut kept, mut total) = (Vec::new(), 0);
     for mut selection in selections.drain(..) {
         if !select.uuids.is_empty() && unfound.is_empty() {
             break;
@@ -127,10 +155,11 @@ fn preview(
             look::table(&shown)?;
             selection.cursor.from = first.position;
             kept.push(selection);
+            total += count;
         }
     }
     *selections = kept;
-    if unfound.is_empty() { Ok(!selections.is_empty()) } else { Err(look::missing(unfound.iter())) }
+    if unfound.is_empty() { Ok(total) } else { Err(look::missing(unfound.iter())) }
 }
 
 fn confirm(wanted: bool) -> Outcome {
@@ -147,7 +176,12 @@ fn confirm(wanted: bool) -> Outcome {
 }
 
 /// Returns how many messages changed, and adds to `left` why others did not.
-fn apply(client: &mut Client<'_>, mut selection: Selection, act: &Act, left: &mut Vec<String>) -> Result<u64, Failure> {
+fn apply(
+    client: &mut Client<'_>,
+    mut selection: Selection,
+    act: (&Act, Option<&str>),
+    left: &mut Vec<String>,
+) -> Result<u64, Failure> {
     let (from, mut waiting_since) = (selection.cursor.from, Instant::now());
     loop {
         let (mut busy, mut refused, mut first_refusal) = (0, 0, None);
@@ -174,7 +208,7 @@ fn apply(client: &mut Client<'_>, mut selection: Selection, act: &Act, left: &mu
                 "Left alone: {} that the broker may hold{}. Let the agent reach the broker and try again, or add \
                  --force to abandon the session, which puts its other open exchanges in doubt.",
                 messages(busy),
-                if act.verb == Verb::Reroute { ", and those behind it" } else { "" },
+                if act.0.verb == Verb::Reroute { ", and those behind it" } else { "" },
             )
         }));
         return Ok(selection.cursor.changed);

@@ -5,18 +5,22 @@ use std::io::{BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::json;
 
 use super::select::{Select, selection, walk};
 use crate::agent::{Reply, Request};
 use crate::cli::{Failure, Outcome, operator, output};
 use crate::clock;
-use crate::dispatch::Listed;
+use crate::dispatch::{Listed, Particulars};
 use crate::queue::{Position, QueueName};
 
 /// How many rows a table has unless told otherwise.
 const SCREEN: usize = 50;
 const STEP: usize = 2000;
+/// Fields that say nothing of a document, or of a part of a join.
+const OF_DELIVERY: [&str; 8] =
+    ["destination", "topic", "qos", "retain", "priority", "eoio", "attempts", "redelivery_count"];
 
 #[derive(clap::Args)]
 pub struct ListArgs {
@@ -49,6 +53,9 @@ pub struct ExportArgs {
     /// A new file to write, in place of standard output
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Write only the bytes of one document or interchange, as `resubmit --file` takes them
+    #[arg(long)]
+    raw: bool,
 }
 
 /// Hands over up to `limit` messages, a step's worth at a time. Returns the position of the last if there are more.
@@ -88,7 +95,7 @@ pub fn list(args: &ListArgs) -> Outcome {
     let mut count = 0;
     let more = each_step(&args.select, args.after, limit, |mut found| {
         count += found.len();
-        found.iter_mut().for_each(|listed| listed.payload = None);
+        found.iter_mut().for_each(|listed| (listed.payload, listed.particulars.payload_base64) = (None, None));
         if args.json { write_lines(&mut std::io::stdout().lock(), &found) } else { table(&found) }
     })?;
     match more {
@@ -99,8 +106,30 @@ pub fn list(args: &ListArgs) -> Outcome {
     Ok(())
 }
 
-pub fn table(messages: &[Listed]) -> Outcome {
-    let row = |it: &Listed| {
+pub fn table(listed: &[Listed]) -> Outcome {
+    let (messages, others): (Vec<&Listed>, Vec<&Listed>) = listed.iter().partition(|it| !it.destination.is_empty());
+    message_table(&messages).and_then(|()| document_table(&others))
+}
+
+fn document_table(documents: &[&Listed]) -> Outcome {
+    let row = |it: &&Listed| {
+        let Particulars { origin, stage, activation, .. } = &it.particulars;
+        let about = stage.map(|stage| stage.to_string()).or(activation.clone()).unwrap_or_default();
+        let texts =
+            [&*it.notification, origin.as_deref().unwrap_or_default(), &about].map(|it| it.chars().take(80).collect());
+        let reason = it.last_error.as_deref().unwrap_or_default().into();
+        [it.uuid.to_string(), it.time.clone()].into_iter().chain(texts).chain([reason]).collect::<Vec<String>>()
+    };
+    let header = match documents.first().map(|first| first.particulars.source.is_some()) {
+        None => return Ok(()),
+        Some(true) => ["UUID", "TIME", "SOURCE", "FROM", "STAGE", "REASON"],
+        Some(false) => ["UUID", "TIME", "JOIN", "PART", "ACTIVATION", "REASON"],
+    };
+    Ok(output::table(&header, &documents.iter().map(row).collect::<Vec<_>>())?)
+}
+
+fn message_table(messages: &[&Listed]) -> Outcome {
+    let row = |it: &&Listed| {
         let seq = it.seq.map_or("-".into(), |seq| seq.to_string());
         let texts = [&it.notification, &it.destination, &it.topic].map(|text| text.chars().take(80).collect());
         let tail = [seq, it.attempts.to_string(), it.last_error.as_deref().unwrap_or_default().into()];
@@ -122,6 +151,14 @@ fn write_lines(out: &mut dyn Write, messages: &[Listed]) -> Outcome {
     Ok(out.flush()?)
 }
 
+fn write_payloads(out: &mut dyn Write, found: &[Listed]) -> Outcome {
+    for listed in found {
+        let bytes = listed.particulars.payload_base64.as_ref().and_then(|text| BASE64_STANDARD.decode(text).ok());
+        out.write_all(bytes.as_deref().or(listed.payload.as_deref().map(str::as_bytes)).unwrap_or_default())?;
+    }
+    Ok(out.flush()?)
+}
+
 /// With no selection, shows the first message.
 pub fn show(args: &ShowArgs) -> Outcome {
     let (mut out, mut count) = (std::io::stdout().lock(), 0);
@@ -132,7 +169,9 @@ pub fn show(args: &ShowArgs) -> Outcome {
         }
         for listed in &found {
             let fields = json!(listed);
-            for (name, value) in fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+            let is_of_delivery = |name: &str| listed.destination.is_empty() && OF_DELIVERY.contains(&name);
+            let is_shown = |(name, value): &(&String, &serde_json::Value)| !value.is_null() && !is_of_delivery(name);
+            for (name, value) in fields.as_object().into_iter().flatten().filter(is_shown) {
                 writeln!(
                     out,
                     "{name:17}{}",
@@ -150,8 +189,12 @@ pub fn show(args: &ShowArgs) -> Outcome {
 }
 
 pub fn export(args: &ExportArgs) -> Outcome {
+    if args.raw && args.select.uuids.len() != 1 {
+        return Err(Failure::general("--raw writes one document or interchange: give its uuid"));
+    }
+    let write = if args.raw { write_payloads } else { write_lines };
     let Some(path) = &args.output else {
-        return each_step(&args.select, None, usize::MAX, |found| write_lines(&mut std::io::stdout().lock(), &found))
+        return each_step(&args.select, None, usize::MAX, |found| write(&mut std::io::stdout().lock(), &found))
             .map(drop);
     };
     let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
@@ -159,7 +202,7 @@ pub fn export(args: &ExportArgs) -> Outcome {
     let mut count = 0;
     each_step(&args.select, None, usize::MAX, |found| {
         count += found.len();
-        write_lines(&mut file, &found)
+        write(&mut file, &found)
     })?;
     // An export is often followed by a delete.
     file.sync_all()?;

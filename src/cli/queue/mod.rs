@@ -25,8 +25,8 @@ enum Command {
     Export(look::ExportArgs),
     /// Try waiting messages now. With no selection, the ones that block
     Retry(act::Args),
-    /// Move messages back to the main queue. By default, from the failed queue
-    Resubmit(act::Args),
+    /// Move messages back to the main queue, and documents to their pipeline. By default, from the failed queue
+    Resubmit(act::ResubmitArgs),
     /// Move messages to the failed queue, for good. With no selection, the one that blocks
     Skip(act::Args),
     /// Remove messages. They cannot be brought back
@@ -48,11 +48,11 @@ pub fn run(args: Args) -> Outcome {
         Command::List(args) => look::list(&args),
         Command::Show(args) => look::show(&args),
         Command::Export(args) => look::export(&args),
-        Command::Retry(args) => act::run(Verb::Retry, args),
-        Command::Resubmit(args) => act::run(Verb::Resubmit, args),
-        Command::Skip(args) => act::run(Verb::Skip, args),
-        Command::Delete(args) => act::run(Verb::Delete, args),
-        Command::Reroute(args) => act::run(Verb::Reroute, args),
+        Command::Retry(args) => act::run(Verb::Retry, args, None),
+        Command::Resubmit(it) => act::run(Verb::Resubmit, it.args, it.file.as_deref()),
+        Command::Skip(args) => act::run(Verb::Skip, args, None),
+        Command::Delete(args) => act::run(Verb::Delete, args, None),
+        Command::Reroute(args) => act::run(Verb::Reroute, args, None),
         Command::History { agent, json } => look::history(&agent, json),
     }
 }

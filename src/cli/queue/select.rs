@@ -24,8 +24,8 @@ pub struct Select {
     /// Which queue [default: main; for resubmit, failed; for uuids, wherever they are]
     #[arg(long)]
     pub queue: Option<QueueName>,
-    /// Only this notification's messages
-    #[arg(long, value_name = "NAME")]
+    /// Only this notification's messages, this join's parts, or this source's documents
+    #[arg(long, visible_alias = "source", value_name = "NAME")]
     notification: Option<String>,
     /// Only messages to this destination
     #[arg(long, value_name = "NAME")]
@@ -96,17 +96,22 @@ pub fn selection(queue: QueueName, filter: Filter, most: usize) -> Selection {
     Selection { queue, filter, cursor: Cursor::default(), most }
 }
 
-/// Takes steps until the selection ends or `each` says to stop. A long walk shows its progress.
+/// Takes steps until the selection ends or `each` says to stop. An act may come with a corrected copy. A long walk
+/// shows its progress.
 pub fn walk(
     client: &mut Client<'_>,
     selection: &mut Selection,
-    act: Option<&Act>,
+    act: Option<(&Act, Option<&str>)>,
     mut each: impl FnMut(Step) -> Result<bool, Failure>,
 ) -> Outcome {
     let mut progress = Progress { shown: Instant::now(), is_showing: false };
     let (mut looked_at, mut met) = (0, 0);
     loop {
-        let Reply::Step(step) = operator::ask(client, &Request::Select(selection.clone().into(), act.cloned()))? else {
+        let request = match act {
+            Some((act, Some(copy))) => Request::Correct(selection.clone().into(), act.clone(), copy.into()),
+            _ => Request::Select(selection.clone().into(), act.map(|(act, _)| act.clone())),
+        };
+        let Reply::Step(step) = operator::ask(client, &request)? else {
             return Err(operator::unexpected());
         };
         (selection.cursor, looked_at, met) = (step.cursor, looked_at + step.looked_at, met + step.matched);

@@ -101,6 +101,7 @@ fn without_heartbeat(settings: &source::Settings) -> source::Settings {
     match &mut settings {
         source::Settings::Modbus(settings) => settings.shared.heartbeat = None,
         source::Settings::OpcUa(settings) => settings.shared.heartbeat = None,
+        source::Settings::Folder(_) | source::Settings::Mqtt(_) => {}
     }
     settings
 }

@@ -11,6 +11,10 @@ const TRIGGERS: &[&str] =
 
 const OWN: &[Key] = &[
     Key::new("trigger", Shape::Choice(TRIGGERS), "When it fires.").default("always"),
+    Key::new("documents", NAMES, "Fire for each document of a source, or of one type: \"SOURCE.TYPE\"."),
+    Key::new("join", Shape::Table(&[JOIN]), "Fire for notifications that share an activation."),
+    KEEP,
+    ON_EXPIRE,
     Key::new("condition", Shape::Text, "An expression that is true or false."),
     Key::new("for", Shape::Duration, "How long the condition must hold."),
     Key::new("reset", Shape::Text, "An expression that must be true to arm an edge trigger again."),
@@ -29,6 +33,25 @@ const OWN: &[Key] = &[
     Key::new("envelope", Shape::Table(&[ENVELOPE]), "Optional envelope fields. Each may hold {OUTPUT}."),
     Key::new("enabled", Shape::Bool, "If false, it makes no messages and its tags are not read.").default("true"),
     Key::new("renamed_from", Shape::Text, "Its former name, whose trigger state it takes over."),
+];
+
+const KEEP: Key =
+    Key::new("keep", NAMES, "Parts of a join that stay until they expire, so that each repeat fires again.");
+const ON_EXPIRE: Key = Key::new(
+    "on_expire",
+    Shape::Choice(&["expire", "send"]),
+    "Move waiting parts to the expired queue, or send what there is.",
+)
+.default("expire");
+
+const JOIN: &[Key] = &[
+    Key::new("all", NAMES, "Fire once one of each of these has come."),
+    Key::new("any", NAMES, "Fire for each of these."),
+    Key::new("only_one", NAMES, "Fire for the first of these, and drop the later ones."),
+    Key::new("expire_after", Shape::Either(&[Shape::Duration, Shape::Choice(&["never"])]), "How long a part counts.")
+        .default("1d"),
+    KEEP,
+    ON_EXPIRE,
 ];
 
 const HANDSHAKE: &[Key] = &[

@@ -3,6 +3,7 @@
 mod explain;
 mod keys;
 mod send;
+mod subject;
 mod trigger;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,8 +13,9 @@ pub use explain::explain;
 pub use keys::KEYS;
 
 use super::destination::Defaults;
+use super::source::Offer;
 use super::{Item, Place, Problems, Section};
-use crate::catalog::{Catalog, Demand, SourceIndex};
+use crate::catalog::{Catalog, SourceIndex};
 use crate::dispatch::Policy;
 use crate::expr::Refusal;
 use crate::notification::Rules;
@@ -28,12 +30,12 @@ pub struct Context<'a> {
     /// Sources whose errors hide some of their tags. A name that may be one of those is no error.
     pub partial: &'a [SourceIndex],
     pub destinations: &'a [Defaults],
+    /// For each source that has documents, what is known of them.
+    pub documents: &'a [Option<Offer>],
 }
 
 pub struct Notifications {
     pub rules: Rules,
-    /// One for each source of the catalog.
-    pub demands: Vec<Demand>,
     /// Those that an enabled notification sends to.
     pub destinations: BTreeSet<Arc<str>>,
     /// From [`super::delivery::policy`], by notification.
@@ -42,7 +44,7 @@ pub struct Notifications {
 
 /// Each section was opened with [`KEYS`], and its name is the notification's.
 pub fn read(sections: &[Section<'_>], context: &Context<'_>) -> Notifications {
-    let mut reader = Reader { context, written: Vec::new(), spoilt: BTreeSet::new() };
+    let mut reader = Reader { context, written: Vec::new(), spoilt: BTreeSet::new(), parts: subject::parts(sections) };
     let (settings, policies): (Vec<_>, Vec<_>) = sections.iter().map(|section| reader.notification(*section)).unzip();
     let (rules, found) = Rules::compile(context.agent.clone(), context.catalog.clone(), &settings);
     for problem in found.into_iter().filter(|problem| !reader.spoilt.contains(&problem.place)) {
@@ -52,7 +54,6 @@ pub fn read(sections: &[Section<'_>], context: &Context<'_>) -> Notifications {
         refuse(problems, !problem.warning, &place, problem.refusal, context);
     }
     Notifications {
-        demands: rules.demand().to_vec(),
         destinations: rules.plan().map(|planned| planned.assignment.destination.clone()).collect(),
         policies: sections.iter().map(|section| section.name().into()).zip(policies).collect(),
         rules,
@@ -75,6 +76,8 @@ struct Reader<'a> {
     written: Vec<(&'a Problems, &'a Place, &'a str)>,
     /// The places of the names of notifications that could not be read whole, and so are not judged as a whole.
     spoilt: BTreeSet<usize>,
+    /// The notifications that feed a join.
+    parts: BTreeSet<&'a str>,
 }
 
 impl<'a> Reader<'a> {
@@ -89,7 +92,7 @@ impl<'a> Reader<'a> {
             name: self.note(section.problems(), section.place(), section.name()),
             disabled,
             renamed_from: self.text(section, "renamed_from"),
-            trigger: self.trigger(section),
+            trigger: self.subject(section).unwrap_or_else(|| self.trigger(section)),
             condition: self.text(section, "condition"),
             hold: section.duration("for").unwrap_or_default(),
             reset: self.text(section, "reset"),

@@ -22,7 +22,7 @@ impl<'a> Reader<'a> {
         let order = self.order(section);
         let sends: Vec<Item<'a>> = section.entries("send").collect();
         let malformed = section.misspells("send") || section.get("send").is_some_and(|item| !item.is_table());
-        if sends.is_empty() && !disabled && !malformed {
+        if sends.is_empty() && !disabled && !malformed && !self.parts.contains(section.name()) {
             let destination = self.context.destinations.first().map_or("DESTINATION", |first| &first.name);
             section
                 .error(format_args!("`{}` sends its messages nowhere", section.name()))

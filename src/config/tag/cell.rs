@@ -1,13 +1,8 @@
 //! One cell of a tag list, as people and spreadsheets write it. What could be read two ways is an error.
 
 use crate::config::{Data, Entry, Node, Place, Problems};
-
-/// Without the padding, and the quotes that keep a spreadsheet from dropping zeros: `="00001"`.
-pub fn bare(cell: &str) -> &str {
-    let cell = cell.trim();
-    let quoted = cell.strip_prefix('=').unwrap_or(cell).strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-    quoted.filter(|inner| !inner.contains('"')).map_or(cell, str::trim)
-}
+pub use crate::pipeline::bare;
+use crate::pipeline::may_be_grouped;
 
 pub fn integer(text: &str) -> Option<i128> {
     match text.trim().to_ascii_lowercase().strip_prefix("0x") {
@@ -37,10 +32,8 @@ pub fn node(key: &str, text: &str, place: Place, separator: u8, problems: &Probl
 fn number(text: &str, separator: u8) -> Result<String, String> {
     let text = text.replace('−', "-");
     let marks: &[char] = if separator == b';' { &[',', '.'] } else { &[','] };
-    if let Some((whole, rest)) = text.split_once(marks)
-        && matches!(whole.trim_start_matches('-').parse(), Ok(1..=999))
-        && rest.len() == 3
-        && rest.bytes().all(|byte| byte.is_ascii_digit())
+    if let Some((whole, rest)) =
+        text.split_once(marks).filter(|_| marks.iter().any(|mark| may_be_grouped(&text, *mark)))
     {
         return Err(format!("`{text}` is ambiguous; write {whole}{rest} or {whole}.{rest}0"));
     }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::cell;
 use crate::config::{File, Item, Keys, Node, Place, Problems, Shape, closest, files};
+use crate::pipeline::{SEPARATORS, csv_reader};
 
-const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// How far down the heading may stand.
 const TITLE_ROWS: usize = 100;
 const MOST_COLUMNS: usize = 1000;
@@ -47,8 +47,7 @@ pub fn read(item: Item<'_>, keys: Keys, declare: &mut impl FnMut(Item<'_>, Optio
 }
 
 fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
-    let mut reader =
-        csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes());
+    let mut reader = csv_reader(text.as_bytes(), separator);
     let (mut end, mut number) = (0, 0);
     std::iter::from_fn(move || {
         let mut cells = csv::StringRecord::new();

@@ -15,6 +15,7 @@ impl Rules {
             rule.first = self.instances.len() as InstanceId;
             self.instances.extend(std::iter::repeat_n(index as u32, rule.members.len()));
         }
+        self.index_joins_and_documents();
         self.index_readers();
         self.index_pollers();
         self.index_handshakes(problems);

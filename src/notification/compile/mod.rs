@@ -1,6 +1,7 @@
 //! Settings to rules: names are resolved, and every problem is found before anything runs.
 
 mod index;
+mod joins;
 mod outputs;
 
 use std::cmp::Ordering;
@@ -15,6 +16,7 @@ use super::scope::{Purpose, Scope};
 use super::settings::{Assignment, Each, Handshake, Payload, Settings, Trigger, Written};
 use super::template::Template;
 use crate::catalog::{Catalog, TagId};
+use crate::expr::fields::Root;
 use crate::expr::{self, Expr, Refusal};
 use crate::value::Kind;
 
@@ -37,20 +39,29 @@ impl Rules {
         let mut problems = Problems::default();
         let mut sorted: Vec<&Settings> = notifications.iter().collect();
         sorted.sort_by(|a, b| queue_order(&a.name.text, &b.name.text));
-        for settings in &sorted {
+        // Joins come last, when the outputs of their parts are known.
+        let is_join = |settings: &&Settings| matches!(settings.trigger, Trigger::Join(_));
+        let (late, early): (Vec<_>, Vec<_>) = sorted.iter().copied().partition(is_join);
+        for settings in early.into_iter().chain(late) {
             problems.warning = settings.disabled;
             if let Some(former) = &settings.renamed_from
                 && sorted.binary_search_by(|other| queue_order(&other.name.text, &former.text)).is_ok()
             {
                 problems.add(former, Refusal::new(format!("there is still a notification `{}`", former.text)));
             }
-            let rule = rule(settings, &names, &rules.agent, &mut problems);
+            let roots = match &settings.trigger {
+                Trigger::Documents(documents) => documents.roots.clone(),
+                Trigger::Join(join) => joins::roots(join, &sorted, &rules, &mut problems),
+                _ => Vec::new(),
+            };
+            let rule = rule(settings, &names, roots, &rules.agent, &mut problems);
             if settings.disabled {
                 rules
                     .dormant
                     .extend(settings.renamed_from.iter().chain([&settings.name]).map(|name| name.text.clone()));
-            } else {
-                rules.rules.extend(rule);
+            } else if let Some(rule) = rule {
+                let at = rules.rules.partition_point(|other| queue_order(&other.name, &rule.name).is_lt());
+                rules.rules.insert(at, rule);
             }
         }
         problems.warning = false;
@@ -93,10 +104,11 @@ struct Compiler<'a> {
     problems: &'a mut Problems,
 }
 
-fn rule(settings: &Settings, names: &Names, agent: &str, problems: &mut Problems) -> Option<Rule> {
+fn rule(settings: &Settings, names: &Names, roots: Vec<Root>, agent: &str, problems: &mut Problems) -> Option<Rule> {
     let before = problems.found.len();
     let members = members(settings, names, problems)?;
-    let scope = Scope::new(names, &members, settings.trigger.follows_changes());
+    let mut scope = Scope::new(names, &members, settings.trigger.follows_changes());
+    scope.roots = roots;
     let rule = Compiler { settings, scope, problems }.rule(agent, before);
     (problems.found.len() == before).then_some(rule)
 }
@@ -180,6 +192,7 @@ impl Compiler<'_> {
             priority: settings.priority,
             envelope,
             sends,
+            feeds: Vec::new(),
         }
     }
 

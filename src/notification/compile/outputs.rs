@@ -14,6 +14,8 @@ use crate::value::Value;
 enum Listed {
     Tag(Target),
     Variable(String),
+    /// `doc.*`: every field of this variable.
+    Fields(String),
     /// It keeps its key, so that a topic that uses it is not blamed too.
     Faulty(String),
 }
@@ -29,7 +31,7 @@ impl Compiler<'_> {
             Outputs::Expressions(table) => {
                 let output = |(key, written): &(String, Written)| {
                     let expr = self.expression(written).unwrap_or_else(|| Expr::literal(Value::Null));
-                    Output { key: key.clone(), expr, required: true }
+                    Output { key: key.clone(), expr, required: true, spread: false }
                 };
                 table.iter().map(output).collect()
             }
@@ -40,6 +42,13 @@ impl Compiler<'_> {
 
     /// For `for_each`, `tag` and `value`. Otherwise the tags that the trigger depends on.
     fn defaults(&self, request: Option<&Target>) -> Vec<Listed> {
+        match &self.settings.trigger {
+            Trigger::Documents(_) => return vec![Listed::Fields("doc".to_owned())],
+            Trigger::Join(join) => {
+                return join.parts.iter().map(|part| Listed::Variable(format!("`{}`", part.text))).collect();
+            }
+            _ => {}
+        }
         if self.scope.has_tags() {
             return vec![Listed::Variable("tag".to_owned()), Listed::Tag(Target::Member)];
         }
@@ -50,6 +59,9 @@ impl Compiler<'_> {
 
     fn entry(&mut self, entry: &Written) -> Vec<Listed> {
         let first = entry.text.split('.').next().unwrap_or_default();
+        if let Some(whole) = entry.text.strip_suffix(".*").filter(|_| !self.scope.roots.is_empty()) {
+            return vec![Listed::Fields(whole.to_owned())];
+        }
         if first != "value" && self.scope.is_variable(first) {
             return Vec::from_iter(self.expression(entry).map(|_| Listed::Variable(entry.text.clone())));
         }
@@ -69,33 +81,38 @@ impl Compiler<'_> {
         let mut distinct = HashSet::new();
         listed.retain(|entry| distinct.insert(entry.clone()));
         let mut uses = HashMap::<_, usize>::new();
-        listed.iter().for_each(|entry| *uses.entry(self.bare_key(entry)).or_default() += 1);
+        for entry in &listed {
+            *uses.entry(self.bare_key(entry)).or_default() += usize::from(!matches!(entry, Listed::Fields(_)));
+        }
         let mut keys = HashSet::new();
         let mut outputs = Vec::with_capacity(listed.len());
         for entry in listed {
             let bare = self.bare_key(&entry);
+            let spread = matches!(entry, Listed::Fields(_));
             let (full, expr) = match entry {
                 Listed::Tag(target) => {
                     (target.name(self.scope.names.catalog), Some(Expr::variable(self.scope.read(target, None))))
                 }
                 Listed::Faulty(text) => (text, Some(Expr::literal(Value::Null))),
-                Listed::Variable(text) => (text.clone(), self.expression(&Written { text, place: at.place })),
+                Listed::Variable(text) | Listed::Fields(text) => {
+                    (text.clone(), self.expression(&Written { text, place: at.place }))
+                }
             };
-            let key = if uses[&bare] == 1 { bare } else { full };
-            if !keys.insert(key.clone()) {
+            let key = if uses[&bare] <= 1 { bare } else { full };
+            if !spread && !keys.insert(key.clone()) {
                 let refusal = Refusal::new(format!("two outputs would both be called `{key}`"));
                 self.problems.add(at, refusal.help("name them in a table: `outputs = { name = \"tag\" }`"));
             }
-            outputs.extend(expr.map(|expr| Output { key, expr, required: true }));
+            outputs.extend(expr.map(|expr| Output { key, expr, required: true, spread }));
         }
         outputs
     }
 
     fn bare_key(&self, entry: &Listed) -> String {
         match entry {
-            Listed::Tag(Target::Member) => "value".to_owned(),
+            Listed::Tag(Target::Member) | Listed::Fields(_) => "value".to_owned(),
             Listed::Tag(target) => info(self.scope.names.catalog, target.tag(self.scope.members[0])).name.to_string(),
-            Listed::Variable(text) | Listed::Faulty(text) => text.rsplit('.').next().unwrap_or(text).to_owned(),
+            Listed::Variable(text) | Listed::Faulty(text) => text.rsplit('.').next().unwrap_or(text).replace('`', ""),
         }
     }
 

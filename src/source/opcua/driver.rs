@@ -102,7 +102,8 @@ impl Driver<'_> {
     async fn serve(&mut self, session: Session) -> Error {
         let session = &*self.session.insert(session);
         let Reporter { link, status, layout, .. } = self.reporter;
-        let subscribing = layout.settings().mode == Mode::Subscribe && !layout.items.is_empty();
+        let subscribing = layout.settings().mode == Mode::Subscribe
+            && !(layout.items.is_empty() && layout.settings().events.is_empty());
         let acquire = async {
             if !subscribing {
                 return poll(session, &mut self.reporter).await;

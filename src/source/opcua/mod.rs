@@ -25,7 +25,7 @@ pub use browse::{Found, browse};
 pub use error::Error;
 pub use node::Node;
 pub use security::{Certificate, Store, server_certificate};
-pub use settings::{KeyFiles, Mode, Security, Server, Settings, Tag, Url, User};
+pub use settings::{Events, KeyFiles, Mode, Security, Server, Settings, Tag, Url, User};
 pub use visit::{Admission, read_once, try_session};
 
 use super::Assignment;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Node;
@@ -18,6 +19,20 @@ pub struct Settings {
     pub queue_size: u32,
     pub shared: tag::Shared,
     pub tags: Vec<Tag>,
+    pub events: Vec<Events>,
+}
+
+/// One subscription to events and alarms.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Events {
+    /// The type of its documents.
+    pub name: Arc<str>,
+    /// The object that notifies of them.
+    pub node: Node,
+    /// `None` takes every type.
+    pub kind: Option<Node>,
+    /// Each field of a document, and its browse path with `/` between the steps.
+    pub fields: Vec<(Arc<str>, String)>,
 }
 
 impl Settings {

@@ -86,6 +86,11 @@ fn every_example_and_the_starter_file_run_against_the_simulator() {
     let state = simulator.data("plant/assembly/state", |data| data["seconds"].is_number() && data["ended"].is_string());
     assert_ne!(state["state"], state["ended"]);
 
+    let record = simulator.data("plant/genealogy/part", any);
+    let part: u32 = record["serial"].as_str().unwrap()[1..].parse().unwrap();
+    assert_eq!(record["force"], f64::from(120 + part * 7 % 23) / 10.0);
+    assert_eq!(record["leak_rate"], f64::from(part % 7 + 1) / 10.0);
+
     let solar = simulator.data("plant/solar/production", |data| data["kw"].is_number());
     assert_between(&solar["kw"], 22.0, 38.0);
     assert_between(&solar["volts"], 228.0, 232.0);

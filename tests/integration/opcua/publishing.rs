@@ -27,6 +27,7 @@ impl Listener {
                     self.values.extend(event.changes.into_iter().map(|(_, reading)| reading.value));
                 }
                 Report::Barrier(barrier) => self.barriers.push(barrier),
+                Report::Documents(handover) => panic!("no events are subscribed to: {handover:?}"),
                 Report::Offer(offer) => panic!("{offer:?}"),
             }
         }

@@ -11,11 +11,12 @@ use opcua::types::{
     MonitoringParameters, NodeId, StatusCode, TimestampsToReturn, VariableId,
 };
 
+use super::events::FIRST_HANDLE;
 use super::{Change, ItemIndex, Layout, Reporter, Topic};
-use crate::source::opcua::Error;
 use crate::source::opcua::error::{status_name, unless_fault};
 use crate::source::opcua::session::{Session, value_of};
 use crate::source::opcua::wire::Sample;
+use crate::source::opcua::{Error, Node};
 use crate::value::{Quality, Reading};
 
 /// The client handle of the server's NamespaceArray. An item's handle is its index plus one.
@@ -35,6 +36,8 @@ pub struct Items {
     monitored: Vec<Option<Monitored>>,
     /// To be tried again.
     broken: BTreeSet<ItemIndex>,
+    /// The subscriptions to events that are yet to be made.
+    unmade_events: Vec<usize>,
     /// The index that each URI had when its items were made.
     namespaces: BTreeMap<Arc<str>, u16>,
     /// The shortest that the server samples at.
@@ -74,6 +77,7 @@ impl Items {
             subscription,
             monitored: vec![None; layout.items.len()],
             broken: BTreeSet::new(),
+            unmade_events: Vec::from_iter(0..layout.settings().events.len()),
             namespaces: BTreeMap::new(),
             sampling: Duration::MAX,
             revised: BTreeMap::new(),
@@ -88,6 +92,7 @@ impl Items {
             let items = first..self.monitored.len().min(first + MADE_AT_ONCE);
             failed.append(&mut self.make(session, reporter, items.collect()).await?);
         }
+        self.make_events(session, reporter).await?;
         if !self.namespaces.is_empty() {
             let watch = request(VariableId::Server_NamespaceArray.into(), NAMESPACES, reporter.layout.fastest(), 1);
             unless_fault(self.create(session, &[watch]).await)?;
@@ -105,13 +110,10 @@ impl Items {
         let (mut failed, mut asked, mut requests) = (Vec::new(), Vec::new(), Vec::new());
         for index in items {
             let item = &layout.items[index];
-            let Some(id) = item.node.resolve(&namespaces) else {
+            let Some(id) = self.resolve(item.node, &namespaces) else {
                 failed.push((index, Reading::bad(Session::NO_NAMESPACE)));
                 continue;
             };
-            if let Some(uri) = item.node.namespace_uri() {
-                self.namespaces.entry(uri.clone()).or_insert(id.namespace);
-            }
             asked.push(index);
             requests.push(request(id, index as u32 + 1, item.poll, layout.settings().queue_size));
         }
@@ -128,6 +130,42 @@ impl Items {
         self.broken.extend(failed.iter().map(|(index, _)| index));
         reporter.status.set(Topic::Revised, self.revised.values().cloned().collect());
         Ok(failed)
+    }
+
+    /// Notes the index that its namespace has now.
+    fn resolve(&mut self, node: &Node, namespaces: &[Arc<str>]) -> Option<NodeId> {
+        let id = node.resolve(namespaces)?;
+        if let Some(uri) = node.namespace_uri() {
+            self.namespaces.entry(uri.clone()).or_insert(id.namespace);
+        }
+        Some(id)
+    }
+
+    /// Those that the server refuses are tried again at the next call.
+    pub async fn make_events(&mut self, session: &Session, reporter: &Reporter<'_>) -> Result<(), Error> {
+        let (settings, namespaces, mut problems) = (reporter.layout.settings(), session.namespaces(), Vec::new());
+        for index in self.unmade_events.clone() {
+            let events = &settings.events[index];
+            let kind = events.kind.as_ref().map_or(Some(None), |kind| self.resolve(kind, &namespaces).map(Some));
+            let mut status = StatusCode::BadNodeIdUnknown;
+            if let Some(nodes) = self.resolve(&events.node, &namespaces).zip(kind) {
+                let request = events.request(nodes, FIRST_HANDLE + index as u32, settings.queue_size);
+                self.in_doubt = true;
+                let results = unless_fault(self.create(session, &[request]).await)?;
+                self.in_doubt = false;
+                status = results.and_then(|mut all| all.pop()).map_or(StatusCode::BadNotSupported, |it| it.status_code);
+            }
+            if status.is_bad() {
+                let (name, node, status) = (&events.name, &events.node, status_name(status));
+                problems.push(format!(
+                    "the events `{name}` of {node} are refused: {status}. Check `node`, `type` and `fields`"
+                ));
+            } else {
+                self.unmade_events.retain(|unmade| *unmade != index);
+            }
+        }
+        reporter.status.set(Topic::Events, problems);
+        Ok(())
     }
 
     async fn create(

@@ -2,6 +2,7 @@
 //!
 //! `layout`, `table`, `merge`, `sequence` and `first_values` decide, with no I/O. The rest carry that out.
 
+mod events;
 mod first_values;
 mod items;
 mod layout;

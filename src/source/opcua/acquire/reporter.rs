@@ -4,10 +4,14 @@
 
 use jiff::Timestamp;
 
+use super::events::FIRST_HANDLE;
 use super::table::Table;
 use super::{Change, Layout, Status, Topic, explain_quality};
 use crate::source::opcua::session::Session;
-use crate::source::{Link, Report};
+use crate::source::opcua::wire::Sample;
+use crate::source::tag::Timestamps;
+use crate::source::{Handover, Link, Report};
+use crate::value::Value;
 
 const BAD_TAGS_SHOWN: usize = 10;
 
@@ -26,6 +30,21 @@ impl<'a> Reporter<'a> {
     pub(super) async fn report(&mut self, changes: Vec<Change>, polled: bool) {
         if let Some(event) = self.table.take(changes, polled, Timestamp::now()) {
             self.link.report(Report::Event(event)).await;
+        }
+    }
+
+    /// Each is a client handle, and the fields of one event.
+    pub(super) async fn hand_over(&self, events: Vec<(u32, Sample)>) {
+        let settings = self.layout.settings();
+        for (handle, sample) in events {
+            let subscribed = settings.events.get((handle - FIRST_HANDLE) as usize);
+            let (Some(events), Value::Array(fields)) = (subscribed, &sample.reading.value) else { continue };
+            match events.interchange(fields, Timestamp::now(), settings.shared.timestamps == Timestamps::Source) {
+                Some(event) => {
+                    self.link.report(Report::Documents(Handover::Interchange(event.into(), Vec::new()))).await
+                }
+                None => self.status.gap(&format!("the server's queue for the events `{}` overflowed", events.name)),
+            }
         }
     }
 

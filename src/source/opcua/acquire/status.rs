@@ -24,6 +24,7 @@ pub enum Topic {
     Heartbeat,
     Revised,
     Tags,
+    Events,
 }
 
 /// The problems of one topic. Until they have all cleared, none is logged twice.

@@ -19,13 +19,13 @@ use opcua::types::{
 };
 use tokio::sync::oneshot;
 
+use super::events::FIRST_HANDLE;
 use super::first_values::FirstValues;
 use super::items::{Items, interval, milliseconds};
 use super::merge::merge;
 use super::sequence::{Sequence, Step};
 use super::{CHECK_EVERY, Change, Reporter};
 use crate::clock::sleep_until;
-use crate::source::Report;
 use crate::source::opcua::Error;
 use crate::source::opcua::error::{status_name, unless_fault};
 use crate::source::opcua::session::Session;
@@ -221,6 +221,7 @@ impl Subscription {
     async fn check(&mut self, session: &Session, reporter: &mut Reporter<'_>) -> Result<(), Error> {
         session.refresh_namespaces().await?;
         self.items.check_namespaces(session)?;
+        self.items.make_events(session, reporter).await?;
         if self.first_values.is_none() && !reporter.table.is_hidden() {
             let failed = self.items.retry(session, reporter).await?;
             reporter.report(failed, false).await;
@@ -273,7 +274,10 @@ impl Subscription {
             match self.sequence.step() {
                 Step::Deliver(message) => {
                     let samples = decode(session, reporter, &self.items, message).await?;
+                    let (events, samples) =
+                        samples.into_iter().partition(|(handle, _)| (FIRST_HANDLE..u32::MAX).contains(handle));
                     let changes = self.items.take(session, reporter, samples)?;
+                    reporter.hand_over(events).await;
                     let number = self.sequence.delivered();
                     self.delivered.push(number);
                     match &mut self.first_values {
@@ -331,9 +335,8 @@ impl Subscription {
 
     async fn await_commit(&mut self, reporter: &Reporter<'_>) {
         if !self.delivered.is_empty() {
-            let (barrier, commit) = oneshot::channel();
+            let commit = reporter.link.barrier().await;
             self.uncommitted.push_back((std::mem::take(&mut self.delivered), commit));
-            reporter.link.report(Report::Barrier(barrier)).await;
         }
     }
 }
@@ -349,6 +352,8 @@ async fn decode(
     for notification in message.notification_data.iter().flatten() {
         if let Some(body) = wire::unwrap(notification, ObjectId::DataChangeNotification_Encoding_DefaultBinary) {
             samples.append(&mut session.decode(body, wire::data_changes, variable).await?);
+        } else if let Some(body) = wire::unwrap(notification, ObjectId::EventNotificationList_Encoding_DefaultBinary) {
+            samples.append(&mut session.decode(body, wire::events, |_| None).await?);
         } else if let Some(body) = wire::unwrap(notification, ObjectId::StatusChangeNotification_Encoding_DefaultBinary)
         {
             return Err(lost(status_name(wire::parse(body)?)));

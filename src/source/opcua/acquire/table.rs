@@ -106,7 +106,14 @@ mod tests {
     fn settings(nodes: &[&str]) -> Settings {
         let tag = |node: &&str| Tag { node: node.parse().unwrap(), common: tag::Settings::default() };
         let (server, tags) = (Server::at("opc.tcp://127.0.0.1".parse().unwrap()), nodes.iter().map(tag).collect());
-        Settings { server, mode: Mode::Subscribe, queue_size: 100, shared: tag::Shared::default(), tags }
+        Settings {
+            server,
+            mode: Mode::Subscribe,
+            queue_size: 100,
+            shared: tag::Shared::default(),
+            tags,
+            events: Vec::new(),
+        }
     }
 
     fn values(table: &mut Table, changes: &[(usize, i128)]) -> Option<Vec<(TagIndex, Value)>> {

@@ -54,6 +54,21 @@ pub fn data_changes(body: &[u8], types: &Types) -> Result<Decoded, Error> {
     Decoder::new(body, types).samples(true).ok_or_else(malformed)
 }
 
+/// The events of an EventNotificationList, each as an array of its fields.
+pub fn events(body: &[u8], types: &Types) -> Result<Decoded, Error> {
+    let (mut decoder, mut decoded) = (Decoder::new(body, types), Decoded::default());
+    for _ in 0..decoder.length().ok_or_else(malformed)? {
+        let handle = decoder.u32().ok_or_else(malformed)?;
+        let fields = decoder.list(|decoder| Some(decoder.variant()?.1)).ok_or_else(malformed)?;
+        decoded.samples.push((
+            handle,
+            Sample { reading: Reading::good(Value::Array(fields.into())), builtin: 0, overflow: false },
+        ));
+        decoded.unknown.extend(decoder.unknown.drain(..).map(|encoding| (handle, encoding)));
+    }
+    Ok(decoded)
+}
+
 fn malformed() -> Error {
     Error::unreadable("a value is malformed")
 }

@@ -17,7 +17,7 @@ use opcua::types::{
 };
 
 pub use channel::Channel;
-pub use decode::{Decoded, Sample, data_changes, read_results};
+pub use decode::{Decoded, Sample, data_changes, events, read_results};
 pub use framer::Protection;
 pub use types::{Field, Structure, Type, Types};
 

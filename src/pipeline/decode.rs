@@ -1,0 +1,50 @@
+//! Bytes to text.
+
+use std::borrow::Cow;
+use std::io::Read as _;
+
+use bytesize::ByteSize;
+use encoding_rs::UTF_8;
+
+use super::{Pipeline, xml};
+use crate::document::{Failure, Interchange, LARGEST, Position, Stage};
+
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+
+fn failure(reason: impl Into<String>) -> Failure {
+    Failure::new(Stage::Decode, reason)
+}
+
+/// A byte-order mark wins over an XML declaration, and that over `encoding`.
+pub fn decode(pipeline: &Pipeline, interchange: &Interchange) -> Result<String, Failure> {
+    if let Some(size) = interchange.oversize {
+        let (size, limit) = (ByteSize(size), ByteSize(LARGEST as u64));
+        return Err(failure(format!("it has {size}, and the limit is {limit}, so its bytes are not kept here")));
+    }
+    let mut bytes = Cow::from(&interchange.bytes);
+    let is_whole = interchange.lone.is_none();
+    for _ in 0..pipeline.gzip * usize::from(is_whole) {
+        bytes = expand(&bytes)?.into();
+    }
+    if bytes.starts_with(GZIP_MAGIC) {
+        return Err(failure("it is compressed; set decode = [\"gzip\"]"));
+    }
+    let stated = pipeline.encoding.filter(|_| is_whole);
+    let (text, encoding, faulty) = xml::declared_encoding(&bytes).or(stated).unwrap_or(UTF_8).decode(&bytes);
+    let fault = text.find(|c| c == '\0' || (faulty && c == char::REPLACEMENT_CHARACTER));
+    let Some(at) = fault else { return Ok(text.into_owned()) };
+    let reason = format!(
+        "this is not {} text; set `encoding` to what the sender uses, such as \"windows-1252\" or \"utf-16le\"",
+        encoding.name()
+    );
+    Err(failure(reason).at(Position { document: 0, line: super::split::line_of(&text, at) }))
+}
+
+fn expand(bytes: &[u8]) -> Result<Vec<u8>, Failure> {
+    let mut expanded = Vec::new();
+    let read = flate2::read::MultiGzDecoder::new(bytes).take(LARGEST as u64 + 1).read_to_end(&mut expanded);
+    match read.map_err(|cause| failure(format!("it is not whole gzip data: {cause}")))? {
+        0..=LARGEST => Ok(expanded),
+        _ => Err(failure(format!("it expands to more than the limit of {}", ByteSize(LARGEST as u64)))),
+    }
+}

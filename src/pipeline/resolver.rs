@@ -1,0 +1,35 @@
+//! Runs the program that tells whether a document is a duplicate.
+
+use std::process::Stdio;
+
+use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
+
+use super::Resolver;
+
+const LONGEST_ANSWER: u64 = 64 << 10;
+
+/// Gives a resolver a question, and returns what it prints or why it failed.
+pub type Ask<'a> = &'a mut dyn FnMut(&Resolver, &str) -> Result<Vec<u8>, String>;
+
+/// It blocks, for the resolver's time limit at most.
+pub fn ask(resolver: &Resolver, question: &str) -> Result<Vec<u8>, String> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|it| it.to_string())?;
+    match runtime.block_on(async { tokio::time::timeout(resolver.timeout, converse(resolver, question)).await }) {
+        Ok(answer) => answer.map_err(|cause| cause.to_string()),
+        Err(_) => Err(format!("it gave no answer in {:?}, and was ended", resolver.timeout)),
+    }
+}
+
+async fn converse(resolver: &Resolver, question: &str) -> std::io::Result<Vec<u8>> {
+    let mut command = crate::program::command(&resolver.command, &resolver.directory);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let (input, output, mut answer) = (child.stdin.take(), child.stdout.take(), Vec::new());
+    // It may answer without reading the whole question.
+    let write = async { input?.write_all(question.as_bytes()).await.ok() };
+    let read = async { output?.take(LONGEST_ANSWER).read_to_end(&mut answer).await.ok() };
+    tokio::join!(write, read);
+    match child.wait().await? {
+        status if status.success() => Ok(answer),
+        status => Err(std::io::Error::other(format!("it ended with {status}"))),
+    }
+}

@@ -1,0 +1,119 @@
+//! JSON Schemas: they check documents, and give the text of CSV and XML its types.
+//!
+//! A `$ref` may point only into its own file. Nothing is ever fetched.
+
+use serde_json::Value as Json;
+
+use super::csv::may_be_grouped;
+use crate::expr::decimal;
+use crate::value::Value;
+
+/// How many schemas may describe one value through `$ref` and `allOf`, which may run in a circle.
+const MOST_VIEWS: usize = 32;
+
+#[derive(Debug)]
+pub struct Schema {
+    json: Json,
+    validator: jsonschema::Validator,
+}
+
+impl Schema {
+    pub fn compile(text: &str) -> Result<Self, String> {
+        let json = serde_json::from_str(text).map_err(|cause| format!("it is not JSON: {cause}"))?;
+        let validator = jsonschema::validator_for(&json).map_err(|cause| match cause.kind() {
+            jsonschema::error::ValidationErrorKind::Referencing(_) => {
+                format!("a `$ref` must point into this file, as others are never fetched ({cause})")
+            }
+            _ => format!("it is no JSON Schema: {cause}, at `{}`", cause.instance_path()),
+        })?;
+        Ok(Self { json, validator })
+    }
+
+    pub fn check(&self, document: &Value) -> Result<(), String> {
+        let json = serde_json::to_value(document).map_err(|cause| cause.to_string())?;
+        self.validator.validate(&json).map_err(|cause| match cause.instance_path().as_str() {
+            "" => cause.to_string(),
+            path => format!("`{}`: {cause}", path[1..].replace('/', ".")),
+        })
+    }
+
+    /// Text becomes the number, Boolean or array that the schema wants. Text that cannot is left for `check`.
+    pub fn give_types(&self, document: &Value) -> Value {
+        self.typed(document, vec![&self.json], false).unwrap_or_default()
+    }
+
+    /// A field for which the schema wants a number, and whose point may only set the thousands apart.
+    pub fn ambiguous<'a>(&self, row: &'a Value, written: &str) -> Option<&'a str> {
+        let Value::Struct(fields) = row else { return None };
+        let is_doubtful = |name: &str, text: &str| {
+            let views = self.views(property(&self.views(vec![&self.json]), name));
+            may_be_grouped(text, '.') && written.contains(text) && is_number(&views) && !allows(&views, "string")
+        };
+        fields.iter().find_map(|(name, value)| match value {
+            Value::Text(text) if is_doubtful(name, text) => Some(&**text),
+            _ => None,
+        })
+    }
+
+    /// `None` for an empty cell that can be no value, so that its field is absent.
+    fn typed(&self, value: &Value, schemas: Vec<&Json>, is_item: bool) -> Option<Value> {
+        let views = self.views(schemas);
+        let items = || views.iter().filter_map(|view| view.get("items")).collect::<Vec<_>>();
+        Some(match value {
+            _ if views.is_empty() => value.clone(),
+            Value::Array(values) => {
+                Value::Array(values.iter().map(|it| self.typed(it, items(), true).unwrap_or_default()).collect())
+            }
+            Value::Text(_) if allows(&views, "string") => value.clone(),
+            Value::Text(text) if text.is_empty() && allows(&views, "null") => Value::Null,
+            Value::Text(text) if text.is_empty() && views.iter().any(|view| view.get("type").is_some()) => return None,
+            // XML cannot tell one element from a list of one.
+            _ if allows(&views, "array") && !is_item => {
+                Value::Array(self.typed(value, items(), true).into_iter().collect())
+            }
+            Value::Struct(fields) => {
+                let field = |(name, value): &(std::sync::Arc<str>, Value)| {
+                    Some((name.clone(), self.typed(value, property(&views, name), false)?))
+                };
+                Value::Struct(fields.iter().filter_map(field).collect())
+            }
+            Value::Text(text) => scalar(text, &views).unwrap_or_else(|| value.clone()),
+            _ => value.clone(),
+        })
+    }
+
+    /// These schemas, and all that they refer to or combine.
+    fn views<'a>(&'a self, mut views: Vec<&'a Json>) -> Vec<&'a Json> {
+        let mut next = 0;
+        while let Some(&view) = views.get(next).filter(|_| next < MOST_VIEWS) {
+            let reference = view.get("$ref").and_then(Json::as_str).and_then(|text| text.strip_prefix('#'));
+            views.extend(reference.and_then(|pointer| self.json.pointer(pointer)));
+            views.extend(["allOf", "anyOf", "oneOf"].iter().filter_map(|key| view.get(key)?.as_array()).flatten());
+            next += 1;
+        }
+        views
+    }
+}
+
+fn property<'a>(views: &[&'a Json], name: &str) -> Vec<&'a Json> {
+    let of = |view: &&'a Json| view["properties"].get(name).or_else(|| view.get("additionalProperties"));
+    views.iter().filter_map(of).collect()
+}
+
+fn allows(views: &[&Json], kind: &str) -> bool {
+    let mut types = views.iter().map(|view| &view["type"]);
+    types.any(|it| it == kind || it.as_array().is_some_and(|all| all.iter().any(|it| it == kind)))
+}
+
+fn is_number(views: &[&Json]) -> bool {
+    allows(views, "number") || allows(views, "integer")
+}
+
+fn scalar(text: &str, views: &[&Json]) -> Option<Value> {
+    let truth = || match text.to_ascii_lowercase().as_str() {
+        "true" | "1" => Some(Value::Bool(true)),
+        "false" | "0" => Some(Value::Bool(false)),
+        _ => None,
+    };
+    decimal(text).filter(|_| is_number(views)).or_else(|| truth().filter(|_| allows(views, "boolean")))
+}

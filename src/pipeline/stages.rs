@@ -1,0 +1,133 @@
+//! The stages that each document goes through once it has been read.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::Pipeline;
+use super::split::{Format, Piece, Split, failure};
+use crate::document::{Failure, Interchange, Origin, Stage};
+use crate::expr::fields::FieldExpr;
+use crate::value::Value;
+
+pub struct Document {
+    pub kind: Option<Arc<str>>,
+    pub party: Option<Arc<str>>,
+    pub time: Timestamp,
+    /// As it was read, with its types.
+    pub read: Value,
+    /// What expressions see of it after `map`, and before.
+    pub variables: Value,
+    unmapped: Value,
+}
+
+impl Document {
+    /// For keys that may name a field from before `map`, or one from after it.
+    pub fn evaluate(&self, expr: &FieldExpr, now: Timestamp) -> Result<Value, String> {
+        expr.evaluate(&self.variables, now).or_else(|why| expr.evaluate(&self.unmapped, now).map_err(|_| why))
+    }
+}
+
+/// What the documents of one interchange share.
+pub struct Stages {
+    pub pipeline: Arc<Pipeline>,
+    pub interchange: Arc<Interchange>,
+    pub now: Timestamp,
+    names: [Arc<str>; 3],
+    origin: (Arc<str>, Value),
+}
+
+impl Stages {
+    pub fn new(pipeline: Arc<Pipeline>, interchange: Arc<Interchange>, now: Timestamp) -> Self {
+        let origin = match &interchange.origin {
+            Origin::File { name } => {
+                let stem = std::path::Path::new(&**name).file_stem().unwrap_or_default().to_string_lossy();
+                let [name, stem] = [name.clone(), stem.into()].map(Value::Text);
+                let file = [("name", name), ("stem", stem), ("modified", Value::Time(interchange.time))];
+                ("file".into(), Value::Struct(file.map(|(key, value)| (key.into(), value)).into()))
+            }
+            origin => ("topic".into(), Value::Text(origin.name().clone())),
+        };
+        Self { pipeline, interchange, now, names: ["doc", "document_type", "party"].map(Arc::from), origin }
+    }
+
+    pub fn run(&self, split: &mut Split, piece: &Piece) -> Result<Document, Failure> {
+        let (read, kind) = self.disassemble(split, piece)?;
+        let variables = self.variables(&read, kind.as_ref(), None);
+        self.validate(&variables).map_err(|why| Failure::new(Stage::Validate, why))?;
+        let party = self.party(&variables).map_err(|why| Failure::new(Stage::Party, why))?;
+        let unmapped = if party.is_some() { self.variables(&read, kind.as_ref(), party.as_ref()) } else { variables };
+        let mapped = self.map(&unmapped).map_err(|why| Failure::new(Stage::Map, why))?;
+        let variables = mapped.map_or(unmapped.clone(), |doc| self.variables(&doc, kind.as_ref(), party.as_ref()));
+        let mut document = Document { kind, party, time: self.interchange.time, read, variables, unmapped };
+        if let Some(time) = &self.pipeline.time {
+            let told = document.evaluate(&time.from, self.now).and_then(|value| time.read(&value));
+            document.time = told.map_err(|why| Failure::new(Stage::Time, why))?;
+        }
+        Ok(document)
+    }
+
+    fn variables(&self, document: &Value, kind: Option<&Arc<str>>, party: Option<&Arc<str>>) -> Value {
+        let [kind, party] = [kind, party].map(|text| text.cloned().map_or(Value::Null, Value::Text));
+        let own = self.names.iter().cloned().zip([document.clone(), kind, party]);
+        Value::Struct(own.chain([self.origin.clone()]).collect())
+    }
+
+    fn disassemble(&self, split: &mut Split, piece: &Piece) -> Result<(Value, Option<Arc<str>>), Failure> {
+        let (mut read, element) = split.read(piece)?;
+        let kind = self.kind(&read, element).map_err(failure)?;
+        if self.pipeline.schemas.is_empty() {
+            return Ok((read, kind));
+        }
+        let Some((name, schema)) = self.pipeline.schemas.iter().find(|(name, _)| Some(name) == kind.as_ref()) else {
+            return Err(failure(match kind {
+                Some(kind) => format!("`schemas` has none for the type `{kind}`"),
+                None => "the document has no type to choose a schema by; set `document_type`".into(),
+            }));
+        };
+        if matches!(split.format(), Format::Csv(table) if table.has_decimal_commas)
+            && let Some(number) = schema.ambiguous(&read, split.written(piece))
+        {
+            return Err(failure(format!("`{number}` is ambiguous among numbers that have decimal commas")));
+        }
+        if !matches!(split.format(), Format::Json) {
+            read = schema.give_types(&read);
+        }
+        schema.check(&read).map_err(|why| failure(format!("it does not match the schema of `{name}`: {why}")))?;
+        Ok((read, kind))
+    }
+
+    /// With one schema and nothing else to go by, a document is of that schema's type.
+    fn kind(&self, read: &Value, element: Option<&str>) -> Result<Option<Arc<str>>, String> {
+        let natural = match (&self.interchange.origin, &self.pipeline.schemas[..]) {
+            (Origin::Event { name }, _) => Some(name.clone()),
+            (_, [(only, _)]) if element.is_none() => Some(only.clone()),
+            _ => element.map(Arc::from),
+        };
+        let Some(expr) = &self.pipeline.document_type else { return Ok(natural) };
+        let value = expr.evaluate(&self.variables(read, natural.as_ref(), None), self.now)?;
+        Ok((value != Value::Null).then(|| value.to_text().into()))
+    }
+
+    fn validate(&self, variables: &Value) -> Result<(), String> {
+        self.pipeline.validate.iter().try_for_each(|rule| {
+            rule.test(variables, self.now)?.then_some(()).ok_or_else(|| format!("`{}` is false", rule.text))
+        })
+    }
+
+    fn party(&self, variables: &Value) -> Result<Option<Arc<str>>, String> {
+        let Some(party) = &self.pipeline.party else { return Ok(None) };
+        let key = party.key.evaluate(variables, self.now)?;
+        let found = match &party.table {
+            Some(table) => table.get(&*key.to_text()).cloned(),
+            None => (key != Value::Null).then(|| key.to_text().into()),
+        };
+        found.map(Some).ok_or_else(|| format!("no party has the key `{}`", key.to_text()))
+    }
+
+    fn map(&self, variables: &Value) -> Result<Option<Value>, String> {
+        let fields =
+            self.pipeline.map.iter().map(|(name, expr)| Ok((name.clone(), expr.evaluate(variables, self.now)?)));
+        (!self.pipeline.map.is_empty()).then(|| fields.collect::<Result<_, _>>().map(Value::Struct)).transpose()
+    }
+}
