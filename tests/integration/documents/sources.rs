@@ -49,7 +49,7 @@ fn assert_counts_up(numbers: impl IntoIterator<Item = Value>, count: u64) {
 #[test]
 fn fifty_kills_lose_repeat_and_reorder_no_file_and_no_message() {
     let mut broker = Mosquitto::with("log_type subscribe");
-    let heard = subscribing(&broker, "").replace("eoio = true", "eoio = true\neoio_group = 'heard'");
+    let heard = subscribing(&broker, "capacity = 50").replace("eoio = true", "eoio = true\neoio_group = 'heard'");
     let agent = agent(&broker.url(), "", &format!("{TESTED}{heard}"));
     let subscribers = [broker.subscribe("tested"), broker.subscribe("heard")];
     let (mut process, mut random) = (start_subscribed(&agent, &mut broker), fastrand::Rng::with_seed(6));
@@ -166,7 +166,7 @@ fn a_kill_within_a_large_file_leaves_all_of_it_once_and_holds_up_no_other_source
     let mut broker = Mosquitto::with("log_type subscribe");
     // The resolver is asked about the last row alone, and so holds the file open until `answer` exists.
     let keys = "exactly_once = { id = 'doc.id', history = '1h', resolver = ['cat', 'answer'] }";
-    let tested = TESTED.replace("send.mes", "eoio_group = 'stuck'\nsend.erp");
+    let tested = TESTED.replace("send.mes", "outputs.n = 'doc.n + 0.5'\neoio_group = 'stuck'\nsend.erp");
     let agent = agent(
         &broker.url(),
         keys,
@@ -181,6 +181,8 @@ fn a_kill_within_a_large_file_leaves_all_of_it_once_and_holds_up_no_other_source
     agent.wait_until_drained();
     assert!(agent.status()["queues"]["waiting"].as_u64() > Some(1));
     drop(process);
+    // So a row from before the kill would show.
+    agent.edit(" + 0.5", "");
     std::fs::write(agent.folder().join("answer"), r#"{"status": "NEW"}"#).unwrap();
     let process = agent.start();
     agent.wait_for_status("the first rows", |status| status["queues"]["main"] != 0);
