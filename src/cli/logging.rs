@@ -5,10 +5,10 @@ use std::io::IsTerminal as _;
 
 use tracing::field::{Field, Value, Visit};
 use tracing::level_filters::LevelFilter;
-use tracing::{Event, Subscriber};
+use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_journald::{Priority, PriorityMappings};
 use tracing_subscriber::Layer;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
@@ -23,7 +23,12 @@ pub fn start(level: LevelFilter) {
         let colour = std::io::stderr().is_terminal();
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(colour).with_target(false)
     });
-    tracing_subscriber::registry().with(filter).with(journal).with(terminal).init();
+    tracing_subscriber::registry().with(filter).with(filter_fn(holds_no_keys)).with(journal).with(terminal).init();
+}
+
+/// At this level the OPC UA library logs a secure channel's keys, and dumps whole messages.
+fn holds_no_keys(line: &Metadata<'_>) -> bool {
+    *line.level() != Level::TRACE || !(line.target().starts_with("opcua") || line.target() == "hex")
 }
 
 /// systemd.exec(5): `JOURNAL_STREAM` names the stream by device and inode, and children inherit it.
