@@ -14,7 +14,7 @@ T = TypeVar("T")
 # How the guest addresses the host's loopback.
 HOST = "10.0.2.100"
 # Software emulation on a busy host is slow. No claim holds by being quick.
-PATIENCE = 240
+PATIENCE = 600
 
 
 def wait_for(what: str, look: Callable[[], T | None]) -> T:
@@ -35,7 +35,7 @@ class Machine:
         self.command = [
             *"qemu-system-x86_64 -accel tcg -m 768 -nodefaults -display none -serial file:console.log".split(),
             *("-kernel", str(image / "kernel"), "-initrd", str(image / "initrd")),
-            *("-append", "root=/dev/vda console=ttyS0 net.ifnames=0 quiet mitigations=off"),
+            *("-append", "root=/dev/vda rw fsck.mode=skip console=ttyS0 net.ifnames=0 quiet mitigations=off"),
             *("-drive", "file=disk,format=raw,if=virtio,cache=writeback"),
             *("-drive", "file=package.tar,format=raw,if=virtio,readonly=on"),
             *("-nic", f"user,model=virtio-net-pci,restrict=on,ipv6=off{forwards}"),
