@@ -52,4 +52,4 @@ macro_rules! from_redb {
     )*};
 }
 
-from_redb!(CommitError, CompactionError, DatabaseError, StorageError, TableError, TransactionError);
+from_redb!(CommitError, CompactionError, CursorError, DatabaseError, StorageError, TableError, TransactionError);

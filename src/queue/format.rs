@@ -99,7 +99,7 @@ pub fn encode_change(change: &Change, key: &mut Vec<u8>, row: &mut Vec<u8>) -> b
 
 pub fn encode(value: &impl Serialize, row: &mut Vec<u8>) {
     row.clear();
-    postcard::to_io(value, &mut *row).expect("stored types have known lengths, and a Vec takes any write");
+    *row = postcard::to_extend(value, std::mem::take(row)).expect("stored types have known lengths");
     let checksum = crc32fast::hash(row);
     row.extend_from_slice(&checksum.to_le_bytes());
 }

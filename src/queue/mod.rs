@@ -13,6 +13,7 @@ mod scan;
 mod staged;
 mod state;
 mod store;
+mod write;
 
 pub use change::{Change, Done, Job, Page, PageRequest, Reading};
 pub use error::Error;

@@ -70,16 +70,7 @@ impl Store {
     fn commit(&mut self, changes: &[Change], quick_repair: bool) -> Result<(), Error> {
         let mut transaction = self.database.begin_write()?;
         transaction.set_quick_repair(quick_repair);
-        let mut rows = transaction.open_table(ROWS)?;
-        let (mut key, mut row) = (Vec::new(), Vec::new());
-        for change in changes {
-            if format::encode_change(change, &mut key, &mut row) {
-                rows.insert(&key[..], &row[..])?;
-            } else {
-                rows.remove(&key[..])?;
-            }
-        }
-        drop(rows);
+        super::write::write(&mut transaction.open_table(ROWS)?, changes)?;
         Ok(transaction.commit()?)
     }
 
