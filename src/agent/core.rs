@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 use tracing::{error, info};
@@ -16,7 +16,7 @@ use super::{Desk, Settings, SourceStatus, State, Status};
 use crate::catalog::SourceIndex;
 use crate::change::Ticket;
 use crate::clock::Now;
-use crate::dispatch::{Author, Dispatch};
+use crate::dispatch::{Author, Dispatch, Reach};
 use crate::event::{Acknowledge, Event};
 use crate::inbox::{Work, Worked};
 use crate::notification::{Intake, Notifier};
@@ -25,6 +25,8 @@ use crate::source::Report;
 
 /// With this much waiting to be committed, sources must wait too.
 const MOST_UNCOMMITTED: u64 = 1 << 20;
+/// How long the end of a QoS 2 exchange waits to share a commit. After a crash it only costs another PUBREL.
+const LINGER: Duration = Duration::from_secs(2);
 const MOST_HELD: usize = 16_384;
 
 enum Held {
@@ -43,7 +45,10 @@ pub struct Core {
     gap: Option<u64>,
     missed_before_reload: u64,
     next_commit: Instant,
-    waits_for_interval: bool,
+    /// Until when changes that can wait do so.
+    linger: Option<Instant>,
+    /// When the changes that are gathered will be committed, if they wait for that.
+    commit_due: Option<Instant>,
     stopping: bool,
     /// The notifier is left alone, so that its state on disk is its last.
     reloading: bool,
@@ -71,7 +76,8 @@ impl Core {
             gap: None,
             missed_before_reload: 0,
             next_commit: now.mono,
-            waits_for_interval: false,
+            linger: None,
+            commit_due: None,
             stopping: false,
             reloading: false,
             seeds,
@@ -202,12 +208,13 @@ impl Core {
     ///
     /// `commit_interval` gives way to an operator, and to a backlog that could otherwise never drain.
     pub fn poll_job(&mut self) -> Option<Job> {
-        self.waits_for_interval = false;
+        self.commit_due = None;
         if self.desk.commits().is_writing() {
             return None;
         }
         let is_time = self.now.mono >= self.next_commit;
-        self.dispatch().claim(is_time);
+        let reach = if self.settings.commit_interval.is_zero() { Reach::Near } else { Reach::Far };
+        self.dispatch().claim(if is_time { reach } else { Reach::Committed });
         let Desk { inbox, dispatch, .. } = &self.desk;
         let is_behind = dispatch.wants_pages() || inbox.is_behind(dispatch) || !self.takes_reports();
         let (urgent, reads) = (is_behind || self.desk.is_asked(), inbox.wants_reading(dispatch));
@@ -215,17 +222,26 @@ impl Core {
         if !self.has_changes() {
             return wanted.then(|| self.desk.begin_job());
         }
-        if !(is_time || urgent || self.is_stopping() || self.desk.dispatch.is_stalled()) {
-            self.waits_for_interval = true;
+        let can_linger = !wanted && !self.notifier.has_changes() && self.desk.dispatch.changes_can_wait();
+        let lingers_until = if can_linger { *self.linger.get_or_insert(self.now.mono + LINGER) } else { self.now.mono };
+        let due = self.next_commit.max(lingers_until);
+        if due > self.now.mono && !(urgent || self.is_stopping() || self.desk.dispatch.is_stalled()) {
+            self.commit_due = Some(due);
             return None;
         }
-        self.dispatch().claim(true);
+        self.linger = None;
+        self.dispatch().claim(reach);
         if is_time {
             self.next_commit = self.now.mono + self.settings.commit_interval;
         }
         let mut job = self.desk.begin_job();
         job.changes.extend(self.notifier.take_changes().into_iter().map(Change::Trigger));
         Some(job)
+    }
+
+    /// Ends the wait of changes that linger, so that the disk soon says what an operator was told.
+    pub fn hurry(&mut self) {
+        self.linger = self.linger.map(|_| self.now.mono);
     }
 
     pub fn handle_done(&mut self, done: Done) {
@@ -245,9 +261,8 @@ impl Core {
 
     pub fn deadline(&self) -> Option<Instant> {
         let notifier = self.notifier.deadline().filter(|_| !self.stopping && !self.reloading);
-        let commit = self.waits_for_interval.then_some(self.next_commit);
         let inbox = self.desk.inbox.deadline(&self.desk.dispatch);
-        [notifier, commit, inbox, self.desk.dispatch.deadline()].into_iter().flatten().min()
+        [notifier, self.commit_due, inbox, self.desk.dispatch.deadline()].into_iter().flatten().min()
     }
 
     /// Takes no reports until [`Core::finish_reload`].

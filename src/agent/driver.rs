@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 use tracing::{error, info};
 
 use super::control::Input;
 use super::sources::Sources;
-use super::space::Space;
+use super::space::{self, Space};
 use super::supervisor::Host;
 use super::worker::{Outcome, Work, Worker};
 use super::{Core, Reply, Request, Settings, Status, Tapped, monitor, systemd, tap};
@@ -40,7 +40,7 @@ enum Happening {
     Nothing,
     Finished(Result<Outcome, queue::Error>),
     Source(Result<(SourceIndex, Report), String>),
-    Worked(Worked),
+    Worked(Result<Worked, JoinError>),
     Input(Input),
 }
 
@@ -103,7 +103,7 @@ impl<'a, 'b> Driver<'a, 'b> {
                 result = self.worker.finished() => Happening::Finished(result),
                 Some(input) = self.host.inputs.recv() => Happening::Input(input),
                 report = self.sources.next(takes_reports) => Happening::Source(report),
-                Some(Ok(worked)) = self.pipelines.join_next() => Happening::Worked(worked),
+                Some(worked) = self.pipelines.join_next() => Happening::Worked(worked),
                 () = &mut timer, if deadline.is_some() => Happening::Nothing,
             };
             now = Now::read();
@@ -114,7 +114,10 @@ impl<'a, 'b> Driver<'a, 'b> {
                 Happening::Finished(Err(cause)) => return Exit::Storage(cause),
                 Happening::Source(Ok((source, report))) => self.core.handle_report(source, report),
                 Happening::Source(Err(cause)) => self.end(Exit::Bug(format!("a source has failed: {cause}")), now.mono),
-                Happening::Worked(worked) => self.core.handle_worked(worked),
+                Happening::Worked(Ok(worked)) => self.core.handle_worked(worked),
+                Happening::Worked(Err(cause)) => {
+                    self.end(Exit::Bug(format!("a pipeline has failed: {cause}")), now.mono)
+                }
                 Happening::Input(input) => self.handle_input(input, now),
             }
         }
@@ -168,14 +171,21 @@ impl<'a, 'b> Driver<'a, 'b> {
         }
     }
 
-    /// What sources have already read is recorded under the rules that it was read for.
+    /// What sources have already read is recorded under the rules that it was read for, as far as one commit goes.
     fn take_waiting_reports(&mut self) {
-        self.sources.drain().into_iter().for_each(|(source, report)| self.core.handle_report(source, report));
+        while self.core.takes_reports()
+            && let Some((source, report)) = self.sources.waiting()
+        {
+            self.core.handle_report(source, report);
+        }
     }
 
     fn handle_input(&mut self, input: Input, now: Now) {
         match input {
-            Input::Request(Request::Status, asker) => _ = asker.send(Reply::Status(self.status().into())),
+            Input::Request(Request::Status, asker) => {
+                self.core.hurry();
+                _ = asker.send(Reply::Status(self.status().into()));
+            }
             Input::Request(Request::Values, asker) => _ = asker.send(Reply::Values(self.values(now))),
             Input::Request(request, asker) => self.core.desk.handle_request(request, asker),
             Input::Tap(asker) => _ = asker.send((self.values(now), self.core.tap.subscribe())),
@@ -206,6 +216,7 @@ impl<'a, 'b> Driver<'a, 'b> {
     fn tick(&mut self, now: Instant) {
         self.host.serve_metrics();
         self.look_at_disk();
+        space::release_memory();
         if self.worker.busy_since.is_none_or(|since| now - since < LONGEST_COMMIT) {
             systemd::alive(|| systemd::summary(&self.status()));
         }

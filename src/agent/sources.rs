@@ -10,7 +10,8 @@ use crate::catalog::SourceIndex;
 use crate::event::Acknowledge;
 use crate::source::{self, Assignment, Controls, Report};
 
-const REPORTS: usize = 64;
+/// One report may hold every tag of a source.
+const REPORTS: usize = 8;
 
 struct Running {
     /// What its reports are marked with. A reload may move a source in the catalog, but never changes this.
@@ -71,10 +72,14 @@ impl Sources {
         }
     }
 
-    /// The reports that are waiting.
-    pub fn drain(&mut self) -> Vec<(SourceIndex, Report)> {
-        let waiting: Vec<_> = std::iter::from_fn(|| self.reports.try_recv().ok()).collect();
-        waiting.into_iter().filter_map(|(link, report)| Some((self.index_of(link)?, report))).collect()
+    /// The next report, if one is waiting.
+    pub fn waiting(&mut self) -> Option<(SourceIndex, Report)> {
+        loop {
+            let (link, report) = self.reports.try_recv().ok()?;
+            if let Some(source) = self.index_of(link) {
+                return Some((source, report));
+            }
+        }
     }
 
     fn index_of(&self, link: usize) -> Option<SourceIndex> {

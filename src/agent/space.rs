@@ -1,4 +1,4 @@
-//! When to give the queue's unused space back to the file system.
+//! Giving unused space back: the queue's to the file system, and the heap's to the kernel.
 
 use crate::queue::{Folder, Room};
 
@@ -21,5 +21,16 @@ impl Space {
 
     pub fn compacted(&mut self, folder: &Folder, stored: u64) {
         self.overhead = folder.queue_size().saturating_sub(2 * stored);
+    }
+}
+
+/// glibc keeps what is freed in the middle of its heap, such as a large agent file's tree or a burst of messages.
+pub fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
     }
 }

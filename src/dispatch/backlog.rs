@@ -321,6 +321,10 @@ impl Backlog {
         }
     }
 
+    pub fn change_count(&self) -> usize {
+        self.changes.len()
+    }
+
     pub fn has_changes(&self) -> bool {
         self.ledger_changed || !self.changes.is_empty()
     }

@@ -8,14 +8,24 @@ use super::queue_clock::after;
 use super::{Dispatch, NEVER, retained, sweep};
 use crate::queue::{Age, Key, LaneId, LaneKind, Position, Record};
 
-/// Enough to keep an EOIO lane busy for as long as a commit takes.
-const EOIO_AHEAD: usize = 64;
+/// Enough to keep a lane busy for as long as a commit takes.
+const AHEAD: usize = 64;
 /// How many messages go out while receipts are overdue.
 const PROBE: usize = 32;
 /// How far a non-EOIO bundle looks for messages to its topic.
 const BUNDLE_SEARCH: usize = 4096;
 /// More than the envelope adds to a message, beyond the names in it.
 const ENVELOPE: usize = 128;
+
+/// Which messages may be claimed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// Only those on disk, because the next commit is not due.
+    Committed,
+    Near,
+    /// Commits are rare, so an EOIO lane claims as many as the broker's window takes.
+    Far,
+}
 
 /// Lower goes first.
 pub type Rank = (Reverse<u8>, Position);
@@ -25,26 +35,28 @@ pub fn rank(record: &Record) -> Rank {
 }
 
 impl Dispatch {
-    /// Call it before a commit may begin. Unless `fresh_too`, only committed messages are claimed.
-    pub fn claim(&mut self, fresh_too: bool) {
+    /// Call it before a commit may begin.
+    pub fn claim(&mut self, reach: Reach) {
         if self.stopping || self.backlog.ledger().paused {
             return;
         }
-        let before = if fresh_too { Position::MAX } else { self.durable };
+        let before = if reach == Reach::Committed { self.durable } else { Position::MAX };
         for lane in self.backlog.main_ids(Lane::is_eoio) {
-            while self.claim_in_order(lane, before).is_some() {}
+            while self.claim_in_order(lane, before, reach).is_some() {}
         }
         for outlet in 0..self.outlets.len() {
             self.claim_parallel(outlet, before);
         }
     }
 
-    fn claim_in_order(&mut self, id: LaneId, before: Position) -> Option<()> {
+    fn claim_in_order(&mut self, id: LaneId, before: Position, reach: Reach) -> Option<()> {
         let lane = self.backlog.lanes().get(&id)?;
         let (position, entry) = lane.ready().next().filter(|&(position, _)| position < before)?;
         let index = self.outlet_of(&entry.record.message)?;
         let outlet = &self.outlets[index];
-        let ahead = if outlet.destination.receipts.is_some() { outlet.session.window() } else { 0 }.max(EOIO_AHEAD);
+        let ahead =
+            if reach == Reach::Far || outlet.destination.receipts.is_some() { outlet.session.window() } else { 0 }
+                .max(AHEAD);
         // Claims that stand behind this message can go only after it.
         let is_overdue = lane.unsent.last().is_some_and(|&last| last > position);
         let has_enough = lane.unsent.len() >= ahead || (lane.probing && lane.under_way() >= PROBE);
@@ -74,11 +86,13 @@ impl Dispatch {
     fn claim_parallel(&mut self, index: usize, before: Position) {
         let outlet = &self.outlets[index];
         let mut lanes = self.backlog.main_ids(|lane| outlet.is_online() && lane.serves(&outlet.destination.name));
-        let claimed = lanes.iter().map(|id| &self.backlog.lanes()[id]).flat_map(|lane| {
-            lane.unsent.iter().filter(|position| lane.head()[position].retry_at <= self.backlog.age())
+        // Claims that wait out a refusal are the oldest, and must not keep others from being made.
+        let claimed = lanes.iter().map(|id| &self.backlog.lanes()[id]).map(|lane| {
+            let waiting = lane.unsent.iter().take_while(|position| lane.head()[position].retry_at > self.backlog.age());
+            lane.unsent.len() - waiting.count()
         });
-        let ahead = 2 * outlet.session.window().min(self.settings.max_dispatch_threads).max(2);
-        let mut wanted = ahead.saturating_sub(claimed.count());
+        let at_once = outlet.session.window().min(self.settings.max_dispatch_threads).max(2);
+        let mut wanted = (at_once + at_once.min(AHEAD)).saturating_sub(claimed.sum());
         while wanted > 0 && self.outlets[index].session.can_claim() {
             let mut best = None;
             lanes.retain(|&lane| {

@@ -30,6 +30,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use act::{Act, Author, Cursor, Listed, Means, Selection, Step, Verb};
+pub use claim::Reach;
 pub use envelope::{Receipt, preview};
 pub use settings::{Bundle, Destination, InDoubt, OnRetryFailure, Policy, Receipts, ResourceMonitor, Settings};
 pub use shelves::Particulars;
@@ -37,7 +38,7 @@ pub use status::{Blocked, DestinationStatus, Status};
 
 use crate::change::Commits;
 use crate::clock::Now;
-use crate::message::Message;
+use crate::message::{Message, Qos};
 use crate::mqtt::{Connection, Event};
 use crate::queue::{Age, Change, Fault, Page, PageRequest, Position, Record, Room, Saved};
 use backlog::Backlog;
@@ -65,6 +66,8 @@ pub struct Dispatch {
     wake: Age,
     next_announcement: Age,
     turns: u64,
+    /// How many of the next commit's changes only record that a QoS 2 exchange is complete.
+    completion_changes: usize,
     stopping: bool,
 }
 
@@ -86,6 +89,7 @@ impl Dispatch {
             wake: NEVER,
             next_announcement: 0,
             turns: 0,
+            completion_changes: 0,
             stopping: true,
             backlog: Backlog::new(settings, saved, seed, now),
         };
@@ -176,12 +180,17 @@ impl Dispatch {
 
     fn handle_complete(&mut self, outlet: usize, cargo: &Cargo) {
         self.outlets[outlet].running -= usize::from(!cargo.eoio);
+        let qos = self.backlog.entry(cargo.first()).map_or(Qos::AtMostOnce, |entry| entry.record.message.route.qos);
+        let changes_before = self.backlog.change_count();
         for key in cargo.keys() {
             if cargo.settled.is_some() && self.outlets[outlet].destination.receipts.is_some() {
                 self.await_receipt(key);
             } else {
                 self.deliver(outlet, key);
             }
+        }
+        if qos == Qos::ExactlyOnce {
+            self.completion_changes += self.backlog.change_count() - changes_before;
         }
     }
 
@@ -196,6 +205,16 @@ impl Dispatch {
 
     pub fn has_changes(&self) -> bool {
         self.backlog.has_changes() || self.outlets.iter().any(|outlet| outlet.session.has_changed())
+    }
+
+    /// Whether the next commit would only record completed exchanges, for which nothing waits.
+    pub fn changes_can_wait(&self) -> bool {
+        let is_idle = |outlet: &Outlet| {
+            outlet.session.exchanges().is_empty() && (outlet.is_online() || !outlet.session.has_changed())
+        };
+        self.completion_changes > 0
+            && self.completion_changes == self.backlog.change_count()
+            && self.outlets.iter().all(is_idle)
     }
 
     /// The size of the messages that wait to be committed.
@@ -218,6 +237,7 @@ impl Dispatch {
     /// Takes all that the next commit must carry.
     pub fn begin_commit(&mut self) -> Vec<Change> {
         self.commits.begin();
+        self.completion_changes = 0;
         self.written = self.backlog.ledger().next_position;
         let mut changes = self.backlog.take_changes();
         changes.extend(self.outlets.iter_mut().filter_map(Outlet::begin_commit));

@@ -182,6 +182,7 @@ pub fn announcement(topic: &str, state: &'static str) -> Publish {
 }
 
 fn save(id: PacketId, exchange: &Exchange<Cargo>) -> SavedExchange {
-    let Cargo { lane, members, bundled, settled, .. } = exchange.cargo.clone().unwrap_or_default();
+    let facts = |cargo: &Cargo| (cargo.lane, cargo.members.clone(), cargo.bundled, cargo.settled);
+    let (lane, members, bundled, settled) = exchange.cargo.as_ref().map(facts).unwrap_or_default();
     SavedExchange { id, qos: exchange.qos, accepted: exchange.is_accepted(), lane, members, bundled, settled }
 }
