@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::backlog::{fill, idle_agent};
 use crate::bare::Subscriber;
-use crate::gauge::{megabytes, seconds};
+use crate::gauge::{Window, megabytes, seconds};
 use crate::support::{Agent, Mosquitto};
 use crate::{live, median, report};
 
@@ -50,7 +50,9 @@ fn with_backlog(count: usize) -> Vec<(&'static str, String)> {
 
     let (subscriber, idle, running) = (Subscriber::start(&broker), empty.start(), agent.start());
     subscriber.wait_for(30_000);
+    let draining = Window::of(&running, 2, || subscriber.count());
     let mut rows = vec![
+        ("EOIO rate on a stock Mosquitto", format!("{:.0}/s", draining.rate())),
         ("bytes on disk for each message", (on_disk / count as u64).to_string()),
         ("memory above an empty agent's", format!("{:.1} MB", megabytes(&running) - megabytes(&idle))),
         ("`status` while draining", quick("status")),

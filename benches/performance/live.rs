@@ -69,7 +69,7 @@ fn node_red(flow: Flow, seconds: u64) -> Window {
 pub fn changes() {
     let tags: String = (0..100).map(|index| format!("tags.t{index} = {COUNTER}\n")).collect();
     let notification = "for_each = ['plc.t*']\noutputs.n = 'value'\nsend.mes = { topic = 'plant/{tag}', qos = 1 }";
-    let sustained = ["1ms", "1500us", "2ms", "3ms", "5ms", "10ms"].into_iter().find_map(|poll| {
+    let sustained = ["1ms", "1500us", "2ms", "3ms", "5ms", "10ms", "50ms"].into_iter().find_map(|poll| {
         let (broker, plc) = (fast_broker(), Plc::start());
         let agent = agent("max_dispatch_threads = 1000", &(plc.source(poll) + &tags), &broker, notification);
         let (subscriber, running) = (Subscriber::start(&broker), agent.start());

@@ -10,13 +10,14 @@ mod gauge;
 mod large;
 mod live;
 mod node_red;
+mod opcua;
 mod plc;
 mod soak;
 #[allow(dead_code, unused_imports, reason = "shared with the tests, which use more of it")]
 #[path = "../../tests/integration/support/mod.rs"]
 mod support;
 
-const USUAL: [(&str, fn()); 12] = [
+const USUAL: &[(&str, fn())] = &[
     ("eoio", drain::in_order),
     ("parallel", drain::parallel),
     ("threads", drain::threads),
@@ -24,17 +25,18 @@ const USUAL: [(&str, fn()); 12] = [
     ("live", live::changes),
     ("footprint", live::footprint),
     ("modbus", live::many_registers),
+    ("opcua", opcua::many_nodes),
     ("latency", live::latency),
     ("start", live::start),
     ("wear", live::wear),
     ("check", large::check),
     ("backlog", large::backlog),
 ];
-const ON_REQUEST: [(&str, fn()); 1] = [("soak", soak::soak)];
+const ON_REQUEST: &[(&str, fn())] = &[("soak", soak::soak)];
 
 fn main() {
     let names: Vec<String> = std::env::args().skip(1).filter(|name| !name.starts_with('-')).collect();
-    let all = || USUAL.iter().chain(&ON_REQUEST);
+    let all = || USUAL.iter().chain(ON_REQUEST);
     let named = names.iter().map(|name| {
         let known = all().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
         all().find(|(known, _)| known == name).unwrap_or_else(|| panic!("no workload {name}; there are {known}"))
