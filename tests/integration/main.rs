@@ -6,6 +6,7 @@ mod delivery;
 #[cfg(feature = "demo")]
 mod demo;
 mod documents;
+mod fixture;
 mod modbus;
 mod notification;
 mod opcua;
