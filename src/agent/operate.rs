@@ -52,11 +52,13 @@ impl Verb {
         format!("{self:?}").to_lowercase()
     }
 
+    /// Documents and parts have no route, and a waiting part is where resubmitting would put it.
     pub fn works_in(self, queue: QueueName) -> bool {
         match self {
             Self::Retry | Self::Skip => queue == QueueName::Main,
-            Self::Resubmit => queue != QueueName::Main,
-            Self::Delete | Self::Reroute => true,
+            Self::Resubmit => !matches!(queue, QueueName::Main | QueueName::Waiting),
+            Self::Reroute => !matches!(queue, QueueName::Suspended | QueueName::Waiting),
+            Self::Delete => true,
         }
     }
 }
@@ -92,18 +94,22 @@ impl Client<'_> {
         self.ask(&Request::Resume { notification, new_stream, author }).map(drop)
     }
 
-    /// Lists a selection, or acts on it, a step at a time, and moves its cursor. `done` marks the last step.
-    pub fn steps(
+    /// Lists a selection a step at a time, and moves its cursor. `done` marks the last step.
+    pub fn steps(&mut self, selection: &mut Selection) -> impl Iterator<Item = Result<Step, String>> {
+        self.walk(selection, |selection| Request::Select(selection, None))
+    }
+
+    fn walk(
         &mut self,
         selection: &mut Selection,
-        act: Option<&Act>,
+        request: impl Fn(Box<Selection>) -> Request,
     ) -> impl Iterator<Item = Result<Step, String>> {
         let (mut met, mut is_over) = (0, false);
         std::iter::from_fn(move || {
             if std::mem::replace(&mut is_over, true) {
                 return None;
             }
-            let reply = self.ask(&Request::Select(selection.clone().into(), act.cloned()));
+            let reply = self.ask(&request(selection.clone().into()));
             Some(reply.and_then(|reply| {
                 let Reply::Step(mut step) = reply else { return Err(UNEXPECTED.into()) };
                 met += step.matched;
@@ -115,16 +121,22 @@ impl Client<'_> {
     }
 
     /// Acts on a whole selection, and gives messages that the broker may hold a moment to come free.
+    /// `copy` is a corrected document, in Base64.
     pub fn apply(
         &mut self,
         mut selection: Selection,
         act: &Act,
+        copy: Option<&str>,
         mut progress: impl FnMut(&Applied),
     ) -> Result<Applied, String> {
+        let request = |selection| match copy {
+            Some(copy) => Request::Correct(selection, act.clone(), copy.into()),
+            None => Request::Select(selection, Some(act.clone())),
+        };
         let (from, mut waiting_since) = (selection.cursor.from, Instant::now());
         loop {
             let (mut applied, before) = (Applied::default(), selection.cursor.changed);
-            for step in self.steps(&mut selection, Some(act)) {
+            for step in self.walk(&mut selection, request) {
                 applied.add(step?);
                 progress(&applied);
             }

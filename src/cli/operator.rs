@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use super::{Failure, agent_file};
-use crate::agent::{Client, Operator, Reply, Request, Status};
+use crate::agent::{Client, Operator, Status};
 use crate::config;
-use crate::dispatch::Author;
 
 pub fn client(agent: &Path) -> Result<Client<'static>, Failure> {
     let (file, location) = (agent_file::resolve(agent)?, agent_file::locate(agent)?);
@@ -14,16 +13,8 @@ pub fn client(agent: &Path) -> Result<Client<'static>, Failure> {
     }))
 }
 
-pub fn ask(client: &mut Client<'_>, request: &Request) -> Result<Reply, Failure> {
-    client.ask(request).map_err(Failure::general)
-}
-
 pub fn status(client: &mut Client<'_>) -> Result<Status, Failure> {
     client.status().map_err(Failure::general)
-}
-
-pub fn unexpected() -> Failure {
-    Failure::general("the agent gave an unexpected answer")
 }
 
 /// Under sudo, the person is the one who ran sudo.
@@ -31,9 +22,4 @@ pub fn this_user(reason: Option<String>) -> Operator {
     let name = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|variable| std::env::var(variable).ok());
     let uid = format!("uid {}", rustix::process::getuid().as_raw());
     Operator { who: name.map_or(uid.clone(), |name| format!("{name} ({uid})")), reason }
-}
-
-pub fn author(what: String, reason: Option<String>) -> Author {
-    let Operator { who, reason } = this_user(reason);
-    Author { who, what, reason }
 }

@@ -37,7 +37,7 @@ pub fn start(agent: Arc<Watched>, selection: Selection, act: Act) -> Result<u32,
 
 fn run(agent: &Watched, selection: Selection, act: &Act) -> Result<(), String> {
     let mut client = agent.fresh_client()?;
-    client.apply(selection, act, |applied| update(agent, |job| job.applied = applied.clone()))?;
+    client.apply(selection, act, None, |applied| update(agent, |job| job.applied = applied.clone()))?;
     agent.note(client.status());
     Ok(())
 }

@@ -77,7 +77,7 @@ impl Search {
         let mut selection =
             Selection { most: if counts { Selection::STEP } else { most + 1 }, ..self.which.selection() };
         let (mut found, mut first_step) = (Found::default(), None);
-        for step in client.steps(&mut selection, None) {
+        for step in client.steps(&mut selection) {
             let step = step?;
             (found.next, found.until) = ((!step.done).then_some(step.cursor.from), step.cursor.until);
             found.count += step.found.len() as u64;

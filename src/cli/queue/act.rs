@@ -3,22 +3,18 @@
 use std::collections::BTreeSet;
 use std::io::{IsTerminal as _, Write as _};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use base64::Engine as _;
 use uuid::Uuid;
 
 use super::look;
-use super::select::{Select, selection, walk};
-use crate::agent::Client;
+use super::select::{Progress, Select, selection, walk};
+use crate::agent::{Applied, Client};
 use crate::cli::{Failure, Outcome, agent_file, operator, output};
-use crate::dispatch::{Act, Selection, Verb};
+use crate::dispatch::{Selection, Verb};
 use crate::queue::QueueName;
 
-const STEP: usize = 2000;
 const PREVIEWED: usize = 5;
-/// How long to wait for the exchange of a message that the broker may hold.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,15 +40,13 @@ pub struct ResubmitArgs {
     pub file: Option<PathBuf>,
 }
 
-/// The command's name, what it says when done, and the queues in which it works, its default first.
-fn facts(verb: Verb) -> (&'static str, &'static str, &'static [QueueName]) {
-    use QueueName::{Expired, Failed, InDoubt, Journal, Main, Suspended};
+fn said_when_done(verb: Verb) -> &'static str {
     match verb {
-        Verb::Retry => ("retry", "Ended the wait of", &[Main]),
-        Verb::Resubmit => ("resubmit", "Resubmitted", &[Failed, Expired, InDoubt, Suspended, Journal]),
-        Verb::Skip => ("skip", "Moved to the failed queue:", &[Main]),
-        Verb::Delete => ("delete", "Deleted", &QueueName::ALL),
-        Verb::Reroute => ("reroute", "Rerouted", &QueueName::ALL),
+        Verb::Retry => "Ended the wait of",
+        Verb::Resubmit => "Resubmitted",
+        Verb::Skip => "Moved to the failed queue:",
+        Verb::Delete => "Deleted",
+        Verb::Reroute => "Rerouted",
     }
 }
 
@@ -62,7 +56,7 @@ fn messages(count: u64) -> String {
 
 pub fn run(verb: Verb, Args { mut select, reason, yes, force }: Args, file: Option<&Path>) -> Outcome {
     let copy = file.map(read_copy).transpose()?;
-    let (name, done, queues) = facts(verb);
+    let (name, queues) = (verb.name(), Vec::from_iter(QueueName::ALL.into_iter().filter(|&it| verb.works_in(it))));
     if let Some(queue) = select.queue.filter(|queue| !queues.contains(queue)) {
         return Err(Failure::general(format!(
             "`{name}` does not work in the {queue} queue; see `plantpost queue --help`"
@@ -76,10 +70,10 @@ pub fn run(verb: Verb, Args { mut select, reason, yes, force }: Args, file: Opti
         agent_file::load(&select.agent)?;
     }
     let mut selections: Vec<_> =
-        select.queues(queues).into_iter().map(|it| selection(it, select.filter(), STEP)).collect();
+        select.queues(&queues).into_iter().map(|it| selection(it, select.filter(), Selection::STEP)).collect();
     let is_destructive = force || verb != Verb::Retry;
     let count = if is_destructive || !select.uuids.is_empty() {
-        preview(&mut client, name, &select, &mut selections)?
+        preview(&mut client, &name, &select, &mut selections)?
     } else {
         0
     };
@@ -90,15 +84,16 @@ pub fn run(verb: Verb, Args { mut select, reason, yes, force }: Args, file: Opti
         client.release();
         confirm(is_destructive && !yes)?;
     }
-    let (mut changed, mut left) = (0, Vec::new());
+    let (by, mut changed, mut left) = (operator::this_user(reason), 0, Vec::new());
     for selection in selections {
-        let what =
-            format!("{name} {} in {}{}", select.describe(), selection.queue, if force { " --force" } else { "" });
-        let what = what + &file.map(|file| format!(" --file {}", file.display())).unwrap_or_default();
-        let act = Act { verb, force, author: operator::author(what, reason.clone()) };
-        changed += apply(&mut client, selection, (&act, copy.as_deref()), &mut left)?;
+        let (mut act, mut progress) = (by.act(verb, &selection, force), Progress::start());
+        act.author.what.extend(file.map(|file| format!(" --file {}", file.display())));
+        let show = |so_far: &Applied| progress.show(so_far.looked_at, Some(so_far.changed));
+        let applied = client.apply(selection, &act, copy.as_deref(), show).map_err(Failure::general)?;
+        changed += applied.changed;
+        left.extend(left_alone(verb, applied));
     }
-    writeln!(std::io::stdout(), "{done} {}.", messages(changed))?;
+    writeln!(std::io::stdout(), "{} {}.", said_when_done(verb), messages(changed))?;
     if verb == Verb::Reroute && changed == 0 && left.is_empty() && client.is_running() {
         eprintln!(
             "A running agent uses the file that it last loaded. If you have changed that, reload the agent first."
@@ -143,7 +138,7 @@ fn preview(
             break;
         }
         let (mut count, mut shown) = (0, Vec::new());
-        walk(client, &mut selection, None, |step| {
+        walk(client, &mut selection, |step| {
             count += step.found.len() as u64;
             step.found.iter().for_each(|listed| _ = unfound.remove(&listed.uuid));
             shown.extend(step.found.into_iter().take(PREVIEWED - shown.len()));
@@ -175,42 +170,16 @@ fn confirm(wanted: bool) -> Outcome {
     }
 }
 
-/// Returns how many messages changed, and adds to `left` why others did not.
-fn apply(
-    client: &mut Client<'_>,
-    mut selection: Selection,
-    act: (&Act, Option<&str>),
-    left: &mut Vec<String>,
-) -> Result<u64, Failure> {
-    let (from, mut waiting_since) = (selection.cursor.from, Instant::now());
-    loop {
-        let (mut busy, mut refused, mut first_refusal) = (0, 0, None);
-        let before = selection.cursor.changed;
-        walk(client, &mut selection, Some(act), |step| {
-            busy += step.busy.len() as u64;
-            refused += step.refused.len() as u64;
-            first_refusal = first_refusal.take().or(step.refused.into_iter().next());
-            Ok(true)
-        })?;
-        if selection.cursor.changed > before {
-            waiting_since = Instant::now();
-        }
-        if busy > 0 && client.is_running() && waiting_since.elapsed() < PATIENCE {
-            std::thread::sleep(Duration::from_millis(100));
-            selection.cursor.from = from;
-            continue;
-        }
-        left.extend(first_refusal.map(|(uuid, why)| {
-            output::printable(&format!("Left alone: {}, such as {uuid}: {why}", messages(refused)))
-        }));
-        left.extend((busy > 0).then(|| {
-            format!(
-                "Left alone: {} that the broker may hold{}. Let the agent reach the broker and try again, or add \
-                 --force to abandon the session, which puts its other open exchanges in doubt.",
-                messages(busy),
-                if act.0.verb == Verb::Reroute { ", and those behind it" } else { "" },
-            )
-        }));
-        return Ok(selection.cursor.changed);
-    }
+/// Why some messages did not change.
+fn left_alone(verb: Verb, Applied { busy, refused, first_refusal, .. }: Applied) -> impl Iterator<Item = String> {
+    let refusal = first_refusal
+        .map(|(uuid, why)| output::printable(&format!("Left alone: {}, such as {uuid}: {why}", messages(refused))));
+    refusal.into_iter().chain((busy > 0).then(|| {
+        format!(
+            "Left alone: {} that the broker may hold{}. Let the agent reach the broker and try again, or add \
+             --force to abandon the session, which puts its other open exchanges in doubt.",
+            messages(busy),
+            if verb == Verb::Reroute { ", and those behind it" } else { "" },
+        )
+    }))
 }

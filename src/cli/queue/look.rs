@@ -9,15 +9,13 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::json;
 
 use super::select::{Select, selection, walk};
-use crate::agent::{Reply, Request};
 use crate::cli::{Failure, Outcome, operator, output};
 use crate::clock;
-use crate::dispatch::{Listed, Particulars};
+use crate::dispatch::{Listed, Particulars, Selection};
 use crate::queue::{Position, QueueName};
 
 /// How many rows a table has unless told otherwise.
 const SCREEN: usize = 50;
-const STEP: usize = 2000;
 /// Fields that say nothing of a document, or of a part of a join.
 const OF_DELIVERY: [&str; 8] =
     ["destination", "topic", "qos", "retain", "priority", "eoio", "attempts", "redelivery_count"];
@@ -68,9 +66,9 @@ fn each_step(
     let (mut client, mut filter) = (operator::client(&select.agent)?, select.filter());
     let (mut last, mut has_more) = (None, false);
     for queue in select.queues(&QueueName::ALL) {
-        let mut selection = selection(queue, filter.clone(), limit.saturating_add(1).min(STEP));
+        let mut selection = selection(queue, filter.clone(), limit.saturating_add(1).min(Selection::STEP));
         selection.cursor.from = after.map_or(0, |position| position.saturating_add(1));
-        walk(&mut client, &mut selection, None, |mut step| {
+        walk(&mut client, &mut selection, |mut step| {
             has_more = step.found.len() > limit;
             step.found.truncate(limit);
             limit -= step.found.len();
@@ -211,9 +209,7 @@ pub fn export(args: &ExportArgs) -> Outcome {
 }
 
 pub fn history(agent: &Path, as_json: bool) -> Outcome {
-    let Reply::History(entries) = operator::ask(&mut operator::client(agent)?, &Request::History)? else {
-        return Err(operator::unexpected());
-    };
+    let entries = operator::client(agent)?.history().map_err(Failure::general)?;
     let mut rows = Vec::new();
     for crate::queue::Entry { time, who, what, count, reason } in entries {
         if as_json {

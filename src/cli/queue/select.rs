@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use crate::agent::{Client, Reply, Request};
-use crate::cli::{Failure, Outcome, operator};
-use crate::dispatch::{Act, Cursor, Selection, Step};
+use crate::agent::Client;
+use crate::cli::{Failure, Outcome};
+use crate::dispatch::{Cursor, Selection, Step};
 use crate::queue::{Filter, QueueName};
 
 #[derive(clap::Args)]
@@ -79,60 +79,46 @@ impl Select {
             None => searched.to_vec(),
         }
     }
-
-    /// For the history.
-    pub fn describe(&self) -> String {
-        let texts = [("notification", &self.notification), ("destination", &self.destination), ("topic", &self.topic)];
-        let texts = texts.into_iter().filter_map(|(name, text)| Some(format!("--{name} {}", text.as_ref()?)));
-        let times = [("since", self.since), ("before", self.before)].into_iter();
-        let times = times.filter_map(|(name, time)| Some(format!("--{name} {}", time?)));
-        let flags =
-            [self.all.then(|| "--all".into()), self.eoio.map(|eoio| format!("--eoio={eoio}"))].into_iter().flatten();
-        self.uuids.iter().map(Uuid::to_string).chain(flags).chain(texts).chain(times).collect::<Vec<_>>().join(" ")
-    }
 }
 
 pub fn selection(queue: QueueName, filter: Filter, most: usize) -> Selection {
     Selection { queue, filter, cursor: Cursor::default(), most }
 }
 
-/// Takes steps until the selection ends or `each` says to stop. An act may come with a corrected copy. A long walk
-/// shows its progress.
+/// Takes steps until the selection ends or `each` says to stop.
 pub fn walk(
     client: &mut Client<'_>,
     selection: &mut Selection,
-    act: Option<(&Act, Option<&str>)>,
     mut each: impl FnMut(Step) -> Result<bool, Failure>,
 ) -> Outcome {
-    let mut progress = Progress { shown: Instant::now(), is_showing: false };
-    let (mut looked_at, mut met) = (0, 0);
-    loop {
-        let request = match act {
-            Some((act, Some(copy))) => Request::Correct(selection.clone().into(), act.clone(), copy.into()),
-            _ => Request::Select(selection.clone().into(), act.map(|(act, _)| act.clone())),
-        };
-        let Reply::Step(step) = operator::ask(client, &request)? else {
-            return Err(operator::unexpected());
-        };
-        (selection.cursor, looked_at, met) = (step.cursor, looked_at + step.looked_at, met + step.matched);
-        let done = step.done || (met > 0 && met == selection.filter.uuids.len());
+    let (mut progress, mut looked_at) = (Progress::start(), 0);
+    for step in client.steps(selection) {
+        let step = step.map_err(Failure::general)?;
+        looked_at += step.looked_at;
         if !step.found.is_empty() {
             progress.clear();
         }
+        let done = step.done;
         if !each(step)? || done {
-            return Ok(());
+            break;
         }
-        progress.show(looked_at, act.map(|_| selection.cursor.changed));
+        progress.show(looked_at, None);
     }
+    Ok(())
 }
 
-struct Progress {
+/// What a long walk shows on standard error.
+pub struct Progress {
     shown: Instant,
     is_showing: bool,
 }
 
 impl Progress {
-    fn show(&mut self, looked_at: usize, changed: Option<u64>) {
+    pub fn start() -> Self {
+        Self { shown: Instant::now(), is_showing: false }
+    }
+
+    pub fn show(&mut self, looked_at: usize, changed: Option<u64>) {
         let terminal = std::io::stderr().is_terminal();
         if self.shown.elapsed() >= Duration::from_secs(if terminal { 1 } else { 10 }) {
             let changed = changed.map(|count| format!(", {count} changed")).unwrap_or_default();
