@@ -112,6 +112,7 @@ pub(super) fn with_demands(file: Section<'_>, settings: Vec<Option<Settings>>, r
     let sources: Vec<Source> = settings.into_iter().enumerate().map(source).collect::<Option<_>>()?;
     check_documents_together(file, &sources);
     modbus::check_together(file, &sources);
+    opcua::check_together(file, &sources);
     Some(sources)
 }
 

@@ -70,3 +70,22 @@ fn explain_shows_the_security_and_how_each_node_is_read() {
         assert!(said.contains(text), "{text}: {said}");
     }
 }
+
+#[test]
+fn a_handshake_whose_acknowledgement_cannot_be_written_is_an_error() {
+    let ran = source(
+        "url = 'opc.tcp://127.0.0.1'\ntags.a = { node = 'i=1', bit = 0 }\ntags.b = { node = 'i=1', bit = 1 }
+        [destinations.mes]\nurl = 'mqtt://127.0.0.1:1'
+        [notifications.part]\ntrigger = 'handshake'\nhandshake = { request = 'a', acknowledge = 'b' }\nsend.mes.topic = 't'",
+    )
+    .ask("check");
+    assert!(ran.status == 78 && ran.err.contains("a handshake cannot be acknowledged"), "{ran:#?}");
+}
+
+#[test]
+fn reading_an_open_source_leaves_no_state_folder() {
+    let server = Server::start(json!({ "variables": { "Level": ["Float", 0.5] } }));
+    let rig = Rig::new(server.port, OPEN, &format!("level = {{ node = '{}' }}", node("Level")));
+    assert_eq!(rig.agent.ask("read --json").json_lines()[0]["value"], 0.5);
+    assert!(!rig.agent.folder().join("line.state").exists());
+}
