@@ -39,7 +39,11 @@ fn all_mistakes_come_at_once_and_none_causes_another() {
     }
     let ran = offline(text).ask("check");
     assert_eq!(ran.status, 78);
-    assert!(ran.err.contains("line.toml:3:22"), "it points inside the expression: {}", ran.err);
+    assert!(ran.err.contains("line.toml:3: there is no tag"), "{}", ran.err);
+    let mut excerpt = ran.err.lines().skip_while(|line| !line.contains("temprature > 80"));
+    let (quoted, underline) = (excerpt.next().unwrap(), excerpt.next().unwrap());
+    let underlined = quoted.chars().zip(underline.chars()).filter(|(_, below)| *below == '─').map(|(above, _)| above);
+    assert_eq!(String::from_iter(underlined), "temprature", "it points inside the expression: {}", ran.err);
 }
 
 #[test]
