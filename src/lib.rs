@@ -28,14 +28,16 @@ pub mod expr;
 mod http;
 pub mod mqtt;
 
-pub mod catalog;
-pub mod change;
-pub mod clock;
 pub mod document;
 pub mod event;
-pub mod message;
-mod program;
-pub mod secret;
 #[cfg(test)]
 mod testing;
+
+pub mod catalog;
+pub mod message;
+
+pub mod change;
+pub mod clock;
+mod program;
+pub mod secret;
 pub mod value;

@@ -128,6 +128,13 @@ impl Quality {
     pub const NOT_CONNECTED: Self = Self::Bad("BadNotConnected");
     pub const NOT_READ_YET: Self = Self::Bad("BadWaitingForInitialData");
     pub const STALE: Self = Self::Bad("BadStale");
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Good => "Good",
+            Self::Uncertain(name) | Self::Bad(name) => name,
+        }
+    }
 }
 
 /// One tag at one moment. A bad reading's value is always `Null`.

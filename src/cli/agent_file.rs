@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Failure;
 use crate::agent::Settings;
+use crate::config::files::{agent_files, is_toml};
 use crate::config::{self, Loaded, Location, Report};
 
 fn installed_folder() -> PathBuf {
@@ -13,14 +14,7 @@ fn installed_folder() -> PathBuf {
 
 /// The installed agent files, by name.
 pub fn installed() -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(installed_folder()).into_iter().flatten().flatten();
-    let mut files: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(|path| is_toml(path)).collect();
-    files.sort();
-    files
-}
-
-fn is_toml(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+    agent_files(&installed_folder()).unwrap_or_default()
 }
 
 /// A bare name means the installed agent, whatever the current folder holds. Anything else is a path.

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Failure, Outcome, block_on, output, trust};
 use crate::secret::Secret;
 use crate::source::opcua::{self, Found, Node, Security, Server, Store, User};
-use crate::value::{Quality, Reading};
+use crate::value::Quality;
 
 const WIDEST_VALUE: usize = 40;
 
@@ -115,17 +115,13 @@ pub fn run(args: Args) -> Outcome {
     }
 }
 
-fn quality(reading: &Reading) -> &'static str {
-    if let Quality::Bad(name) | Quality::Uncertain(name) = reading.quality { name } else { "Good" }
-}
-
 fn as_json(found: &Found) -> serde_json::Value {
     let mut object = json!({ "path": found.path, "node": found.node.to_string() });
     if let Some((data_type, reading)) = &found.variable {
         object["type"] = json!(data_type);
         // Through text, so that an f32 keeps its shortest form.
         object["value"] = serde_json::to_string(&reading.value).and_then(|text| text.parse()).unwrap_or_default();
-        object["quality"] = json!(quality(reading));
+        object["quality"] = json!(reading.quality.name());
     }
     if let Some(why) = found.unlisted {
         object["children"] = json!(why);
@@ -139,7 +135,7 @@ fn row(found: &Found) -> Vec<String> {
         Some((data_type, reading)) if reading.quality == Quality::Good => {
             (data_type.clone(), serde_json::to_string(&reading.value).unwrap_or_default())
         }
-        Some((data_type, reading)) => (data_type.clone(), quality(reading).into()),
+        Some((data_type, reading)) => (data_type.clone(), reading.quality.name().into()),
         None => (String::new(), found.unlisted.unwrap_or_default().into()),
     };
     if let Some((end, _)) = value.char_indices().nth(WIDEST_VALUE) {

@@ -12,7 +12,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub const GENERAL: u8 = 1;
+    const GENERAL: u8 = 1;
     /// Delivery gave up. systemd does not restart the agent.
     pub const UNAVAILABLE: u8 = 69;
     /// The agent file is wrong. systemd does not restart the agent.

@@ -5,7 +5,7 @@ mod agent;
 mod node;
 
 use super::{Failure, Outcome, browse};
-use crate::value::{Quality, Reading, Value};
+use crate::value::Value;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,12 +44,5 @@ fn shown(value: &Value) -> String {
         Value::F32(number) if !number.is_finite() => number.to_string(),
         Value::Float(number) if !number.is_finite() => number.to_string(),
         _ => serde_json::to_string(value).unwrap_or_default(),
-    }
-}
-
-fn quality(reading: &Reading) -> &'static str {
-    match reading.quality {
-        Quality::Good => "Good",
-        Quality::Uncertain(why) | Quality::Bad(why) => why,
     }
 }

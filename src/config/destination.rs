@@ -7,10 +7,8 @@ use std::time::Duration;
 use super::{Item, Key, Keys, Section, Shape};
 use crate::dispatch::{Destination, InDoubt, Receipts, ResourceMonitor};
 use crate::message::Qos;
-use crate::mqtt::{self, Endpoint, Protocol, Tls};
+use crate::mqtt::{self, Endpoint, LONGEST_STRING, Protocol, Tls};
 
-/// MQTT gives a string two bytes for its length.
-const LONGEST_STRING: usize = u16::MAX as usize;
 const SMALLEST_QUEUE: u64 = 64 << 10;
 
 pub(super) const KEYS: Keys = &[CONNECTION, OWN];

@@ -1,7 +1,7 @@
 //! Reads users' files from disk, within a limit.
 
 use std::io::{self, Read as _};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const LARGEST: u64 = 64 << 20;
 
@@ -29,4 +29,16 @@ pub fn read_text(path: &Path) -> io::Result<String> {
             Err(io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8")))
         }
     }
+}
+
+pub fn is_toml(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+}
+
+/// The agent files in a folder, by name.
+pub fn agent_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let paths = folder.read_dir()?.flatten().map(|entry| entry.path());
+    let mut files: Vec<_> = paths.filter(|path| is_toml(path)).collect();
+    files.sort();
+    Ok(files)
 }

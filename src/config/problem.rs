@@ -6,6 +6,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use super::Place;
+use crate::expr::spelling::{MOST_SLIPS, slips};
 
 #[derive(Clone, Debug)]
 pub struct Problem {
@@ -103,13 +104,10 @@ impl Recorded<'_> {
 pub fn closest<S: AsRef<str>>(written: &str, known: impl IntoIterator<Item = S>) -> Option<S> {
     let plain = |name: &str| name.to_lowercase().replace(['-', ' '], "_");
     let written = plain(written);
-    let slips = (written.len() / 3).clamp(1, 3);
     let distance = |name: &str| {
         let name = plain(name);
-        let near = name.len().abs_diff(written.len()) <= slips && name.len() <= 256;
-        let misspelt = near.then(|| strsim::osa_distance(&written, &name)).filter(|distance| *distance <= slips);
         let cut_short = name.len().min(written.len()) >= 4 && (name.contains(&written) || written.starts_with(&name));
-        misspelt.or(cut_short.then(|| slips + name.len().abs_diff(written.len())))
+        slips(&written, &name).or(cut_short.then(|| MOST_SLIPS + name.len().abs_diff(written.len())))
     };
     let scored = known.into_iter().filter_map(|name| Some((distance(name.as_ref())?, name)));
     scored.min_by_key(|(distance, _)| *distance).map(|(_, name)| name)

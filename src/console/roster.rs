@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::lock;
 use super::watched::Watched;
+use crate::config::files::{agent_files, is_toml};
 
 const EVERY: Duration = Duration::from_secs(2);
 
@@ -48,9 +49,8 @@ impl Roster {
 
 /// A place that cannot be listed stands for itself, so that the page says what is wrong with it.
 fn files_at(place: &Path) -> Vec<PathBuf> {
-    let is_toml = |path: &Path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
-    match place.read_dir() {
-        Ok(entries) => entries.flatten().map(|entry| entry.path()).filter(|path| is_toml(path)).collect(),
+    match agent_files(place) {
+        Ok(files) => files,
         Err(cause) if cause.kind() == std::io::ErrorKind::NotFound && !is_toml(place) => Vec::new(),
         Err(_) => vec![place.into()],
     }

@@ -10,6 +10,7 @@ mod function;
 mod lexer;
 mod operator;
 mod parser;
+pub mod spelling;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -121,10 +122,8 @@ impl Refusal {
     #[must_use]
     pub fn suggest<S: AsRef<str>>(self, wrong: &str, known: impl IntoIterator<Item = S>) -> Self {
         let wrong = wrong.to_lowercase();
-        let allowed = (wrong.len() / 3).clamp(1, 3);
-        let plausible = known.into_iter().filter(|name| name.as_ref().len().abs_diff(wrong.len()) <= allowed);
-        let scored = plausible.map(|name| (strsim::osa_distance(&wrong, &name.as_ref().to_lowercase()), name));
-        match scored.filter(|(distance, _)| *distance <= allowed).min_by_key(|(distance, _)| *distance) {
+        let scored = known.into_iter().filter_map(|name| Some((spelling::slips(&wrong, name.as_ref())?, name)));
+        match scored.min_by_key(|(slips, _)| *slips) {
             Some((_, name)) => self.help(format!("did you mean `{}`?", name.as_ref())),
             None => self,
         }

@@ -8,7 +8,8 @@ use crate::message::Qos;
 pub type PacketId = u16;
 
 /// The longest string that MQTT can carry, in bytes.
-const LONGEST_STRING: usize = 65_535;
+/// MQTT gives a string two bytes for its length.
+pub const LONGEST_STRING: usize = 65_535;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Publish {

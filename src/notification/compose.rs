@@ -13,6 +13,7 @@ use super::pattern::Hole;
 use super::rules::{Rule, Rules, Send, Variable};
 use super::settings::Payload;
 use super::view::View;
+use crate::clock;
 use crate::document::{Made, Part};
 use crate::expr::{Expr, Unknown};
 use crate::message::{DEFAULT_PRIORITY, Form, Message, Route, new_uuid};
@@ -228,7 +229,7 @@ impl Firing<'_> {
             "agent" => Value::Text(self.agent.clone()),
             "notification" => Value::Text(self.rule.name.clone()),
             "uuid" => Value::Text(uuid.to_string().into()),
-            "time" => Value::Text(format!("{:.3}", self.view.moment.time).into()),
+            "time" => Value::Text(clock::label(self.view.moment.time).into()),
             "tag" => own(Variable::Tag),
             "unit" => own(Variable::Unit),
             "meta" => own(Variable::Meta(None)),

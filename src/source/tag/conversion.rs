@@ -43,7 +43,7 @@ impl Conversion {
         }
     }
 
-    pub fn scales(&self) -> bool {
+    fn scales(&self) -> bool {
         self.scale.is_some() || self.offset.is_some() || self.exponent.is_some()
     }
 
