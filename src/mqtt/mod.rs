@@ -18,7 +18,7 @@ mod websocket;
 
 pub use connection::{Connection, Greeting, Loss};
 pub use inbound::Arrival;
-pub use packet::{LONGEST_STRING, Limits, PacketId, Publish, check_filter, check_topic, is_forbidden, topic_matches};
+pub use packet::{LONGEST_STRING, Limits, PacketId, Publish, check_filter, is_forbidden, topic_matches};
 pub use reason::Refusal;
 pub use session::{Event, Exchange, Session, Stage};
 pub use settings::{Endpoint, Protocol, Scheme, Settings, Tls, client_id};

@@ -50,7 +50,7 @@ impl Publish {
 }
 
 /// Whether a message may be published to `topic`.
-pub fn check_topic(topic: &str) -> Result<(), String> {
+fn check_topic(topic: &str) -> Result<(), String> {
     if topic.is_empty() {
         return Err("its topic is empty".into());
     }
