@@ -5,6 +5,8 @@ mod console;
 mod delivery;
 #[cfg(feature = "demo")]
 mod demo;
+#[cfg(feature = "demo")]
+mod docs;
 mod documents;
 mod fixture;
 mod modbus;
