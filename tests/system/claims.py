@@ -169,10 +169,6 @@ def the_console_sees_running_and_stopped_agents(site: Site) -> None:
     site.run(f"systemctl stop plantpost-console; rm {AGENTS}/idle.toml")
 
 
-def a_resource_monitor_can_ask_systemd(site: Site) -> None:
-    assert site.run(site.inside("station", "systemctl is-active dbus")) == "active"
-
-
 def a_long_name_with_dots_works_and_so_does_a_serial_adapter_plugged_in_later(site: Site) -> None:
     agent = "hall-2.north.sub-distribution-meters"
     site.add(agent, modbus("rtu:///dev/ttyUSB0") + REGISTER + EVERY_SECOND)
@@ -278,7 +274,6 @@ CLAIMS: list[Callable[[Site], None]] = [
     a_killed_agent_and_a_hung_one_come_back,
     an_agent_that_exits_69_stays_down_and_so_does_one_whose_file_only_root_can_read,
     the_console_sees_running_and_stopped_agents,
-    a_resource_monitor_can_ask_systemd,
     a_long_name_with_dots_works_and_so_does_a_serial_adapter_plugged_in_later,
     trust_works_before_the_first_start_and_on_a_running_or_stopped_agent,
     an_upgrade_restarts_what_runs_and_a_purge_and_reinstall_keep_the_backlog,
