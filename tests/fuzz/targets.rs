@@ -8,13 +8,17 @@ use std::time::Instant;
 
 use plantpost::config::{self, Variables};
 use plantpost::consumer::Sorter;
+use plantpost::document::{Interchange, Origin};
+use plantpost::inbox::Plan;
 use plantpost::message::Qos;
 use plantpost::mqtt::{self, Event, Greeting, Protocol, Publish, Session};
+use plantpost::pipeline::{Progress, Run};
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("PLANTPOST_FUZZ").as_deref() {
     Ok("agent-file") => |bytes| agent_file(&String::from_utf8_lossy(bytes)),
     Ok("expression") => expression,
     Ok("names") => names,
+    Ok("document") => document,
     Ok("mqtt") => broker_bytes,
     Ok("envelope") => envelope,
     _ => panic!("use tests/fuzz/run"),
@@ -50,6 +54,20 @@ fn names(bytes: &[u8]) {
         sources.y = {{ type = 'opcua', url = {text}, tags.e.node = {text} }}
         notifications.n = {{ outputs = ['a'], send.d.topic = {text} }}"
     ));
+}
+
+/// CSV, XML and JSON, through the default pipeline.
+fn document(bytes: &[u8]) {
+    static PLAN: LazyLock<Plan> = LazyLock::new(|| {
+        let bench = "sources.f = { type = 'folder', path = '.', recoverable = true }
+            notifications.n = { documents = 'f', send.d.topic = 't' }";
+        let loaded = config::load_text(Path::new("fuzz.toml"), &format!("{PLANT}{bench}"), Variables(&|_| None));
+        Plan::from(&loaded.ok().unwrap().settings)
+    });
+    let (origin, time) = (Origin::File { name: "fuzz".into() }, Default::default());
+    let interchange = Interchange::new(Default::default(), origin, time, bytes.to_vec());
+    let mut run = Run::new(PLAN.sources["f"].clone(), PLAN.rules.clone(), interchange.into(), 1);
+    while let Progress::Partial(_) = run.step(time, &mut |_, _| Err("there is no resolver".into())) {}
 }
 
 /// Whatever a broker may send to a session that has exchanges open.
