@@ -3,7 +3,7 @@
 use std::fmt::Write as _;
 use std::time::{Duration, Instant};
 
-use crate::gauge::megabytes;
+use crate::gauge::{megabytes, peak_megabytes};
 use crate::report;
 use crate::support::{Agent, Process};
 
@@ -75,10 +75,4 @@ fn take(agent: &Agent, stem: &str, serials: impl Iterator<Item = usize>, expecte
         assert!(queues["suspended"] == 0 && started.elapsed() < PATIENCE, "expected {expected:?}: {status}");
         std::thread::sleep((started.elapsed() / 50).max(Duration::from_millis(10)));
     }
-}
-
-fn peak_megabytes(process: &Process) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()).unwrap();
-    peak.parse::<f64>().unwrap() * 1024.0 / 1e6
 }

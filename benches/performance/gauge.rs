@@ -14,6 +14,10 @@ pub fn megabytes(process: &Process) -> f64 {
     field(process, "status", "VmRSS:") * 1024.0 / 1e6
 }
 
+pub fn peak_megabytes(process: &Process) -> f64 {
+    field(process, "status", "VmHWM:") * 1024.0 / 1e6
+}
+
 pub fn bytes_written(process: &Process) -> f64 {
     field(process, "io", "write_bytes:")
 }

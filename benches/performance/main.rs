@@ -5,6 +5,7 @@
 
 mod backlog;
 mod bare;
+mod documents;
 mod drain;
 mod gauge;
 mod large;
@@ -29,6 +30,8 @@ const USUAL: &[(&str, fn())] = &[
     ("latency", live::latency),
     ("start", live::start),
     ("wear", live::wear),
+    ("rows", documents::rows),
+    ("joins", documents::joins),
     ("check", large::check),
     ("backlog", large::backlog),
 ];
