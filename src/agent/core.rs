@@ -27,6 +27,8 @@ use crate::source::Report;
 const MOST_UNCOMMITTED: u64 = 1 << 20;
 /// How long the end of a QoS 2 exchange waits to share a commit. After a crash it only costs another PUBREL.
 const LINGER: Duration = Duration::from_secs(2);
+/// How long changes may gather while the brokers have enough to do without them.
+const WHILE_BUSY: Duration = Duration::from_millis(10);
 const MOST_HELD: usize = 16_384;
 
 enum Held {
@@ -45,8 +47,8 @@ pub struct Core {
     gap: Option<u64>,
     missed_before_reload: u64,
     next_commit: Instant,
-    /// Until when changes that can wait do so.
-    linger: Option<Instant>,
+    /// When the changes that wait for company began to.
+    gathering_since: Option<Instant>,
     /// When the changes that are gathered will be committed, if they wait for that.
     commit_due: Option<Instant>,
     stopping: bool,
@@ -76,7 +78,7 @@ impl Core {
             gap: None,
             missed_before_reload: 0,
             next_commit: now.mono,
-            linger: None,
+            gathering_since: None,
             commit_due: None,
             stopping: false,
             reloading: false,
@@ -222,14 +224,12 @@ impl Core {
         if !self.has_changes() {
             return wanted.then(|| self.desk.begin_job());
         }
-        let can_linger = !wanted && !self.notifier.has_changes() && self.desk.dispatch.changes_can_wait();
-        let lingers_until = if can_linger { *self.linger.get_or_insert(self.now.mono + LINGER) } else { self.now.mono };
-        let due = self.next_commit.max(lingers_until);
+        let due = self.next_commit.max(if wanted { self.now.mono } else { self.gather_until() });
         if due > self.now.mono && !(urgent || self.is_stopping() || self.desk.dispatch.is_stalled()) {
             self.commit_due = Some(due);
             return None;
         }
-        self.linger = None;
+        self.gathering_since = None;
         self.dispatch().claim(reach);
         if is_time {
             self.next_commit = self.now.mono + self.settings.commit_interval;
@@ -239,9 +239,19 @@ impl Core {
         Some(job)
     }
 
-    /// Ends the wait of changes that linger, so that the disk soon says what an operator was told.
+    /// A commit costs about the same however little it carries, so changes that hold nothing up wait for more.
+    fn gather_until(&mut self) -> Instant {
+        let patience = match &self.desk.dispatch {
+            dispatch if dispatch.changes_can_wait() && !self.notifier.has_changes() => LINGER,
+            dispatch if dispatch.brokers_are_busy() => WHILE_BUSY,
+            _ => Duration::ZERO,
+        };
+        *self.gathering_since.get_or_insert(self.now.mono) + patience
+    }
+
+    /// Ends that wait, so that the disk soon says what an operator was told.
     pub fn hurry(&mut self) {
-        self.linger = self.linger.map(|_| self.now.mono);
+        self.gathering_since = self.gathering_since.and_then(|_| self.now.mono.checked_sub(LINGER));
     }
 
     pub fn handle_done(&mut self, done: Done) {

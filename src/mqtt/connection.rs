@@ -81,6 +81,8 @@ pub struct Connection {
     dropped: Option<String>,
     quick_drops: u32,
     refused_subscription: Option<String>,
+    /// PUBLISH packets that await their answer, as the session last counted.
+    pub(super) unanswered: usize,
     input: BytesMut,
     output: BytesMut,
     notices: VecDeque<Notice>,
@@ -99,6 +101,7 @@ impl Connection {
             dropped: None,
             quick_drops: 0,
             refused_subscription: None,
+            unanswered: 0,
             input: BytesMut::new(),
             output: BytesMut::new(),
             notices: VecDeque::new(),
@@ -319,6 +322,11 @@ impl Connection {
     pub fn problem(&self) -> Option<&str> {
         let dropped = self.dropped.as_ref().filter(|cause| self.limits().is_none() || cause.contains("client id"));
         self.unreachable.as_ref().or(dropped).or(self.refused_subscription.as_ref()).map(String::as_str)
+    }
+
+    /// The broker has a millisecond's work or more in hand.
+    pub fn is_behind(&self) -> bool {
+        self.unanswered >= 48
     }
 
     pub(super) fn is_congested(&self) -> bool {

@@ -188,6 +188,10 @@ impl<T> Session<T> {
         self.unanswered > 0 || !self.released.is_empty()
     }
 
+    pub fn is_half_free(&self) -> bool {
+        self.on_the_wire <= self.window() / 2
+    }
+
     pub fn is_quiet(&self) -> bool {
         self.on_the_wire == 0
     }
@@ -301,6 +305,7 @@ impl<T> Session<T> {
         let event = self.poll_notices();
         if event.is_none() {
             self.release();
+            self.connection.unanswered = self.unanswered;
         }
         event
     }

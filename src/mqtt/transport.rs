@@ -4,19 +4,24 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Buf;
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::Sleep;
 
 use super::stream::{self, Stream};
 use super::{Connection, tls};
+
+/// A broker that is behind answers one packet at a time. Reading its answers in groups saves most of our CPU.
+const NAP: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub struct Transport {
     attempt: Option<u64>,
     state: State,
+    nap: Option<Pin<Box<Sleep>>>,
 }
 
 #[derive(Default)]
@@ -41,7 +46,16 @@ impl Transport {
                 self.state = State::Open(stream);
                 connection.handle_opened(Instant::now());
             }),
-            State::Open(stream) => ready!(exchange(cx, stream, connection)).map_err(|cause| tls::describe(&cause)),
+            State::Open(stream) => {
+                if let Some(nap) = self.nap.as_mut().filter(|_| connection.is_behind() && !connection.is_congested()) {
+                    // A failed write fails again below.
+                    _ = write(cx, stream, connection);
+                    ready!(nap.as_mut().poll(cx));
+                }
+                let outcome = ready!(exchange(cx, stream, connection));
+                self.nap = connection.is_behind().then(|| Box::pin(tokio::time::sleep(NAP)));
+                outcome.map_err(|cause| tls::describe(&cause))
+            }
         };
         if let Err(cause) = outcome {
             self.state = State::Closed;
