@@ -69,14 +69,15 @@ fn node_red(flow: Flow, seconds: u64) -> Window {
 pub fn changes() {
     let tags: String = (0..100).map(|index| format!("tags.t{index} = {COUNTER}\n")).collect();
     let notification = "for_each = ['plc.t*']\noutputs.n = 'value'\nsend.mes = { topic = 'plant/{tag}', qos = 1 }";
-    let sustained = ["1ms", "1500us", "2ms", "3ms", "5ms", "10ms", "50ms"].into_iter().find_map(|poll| {
-        let (broker, plc) = (fast_broker(), Plc::start());
-        let agent = agent("max_dispatch_threads = 1000", &(plc.source(poll) + &tags), &broker, notification);
-        let (subscriber, running) = (Subscriber::start(&broker), agent.start());
-        let window = warm_window(&running, &subscriber, 5);
-        let keeps_up = agent.status()["queues"]["main"].as_f64().unwrap() < window.rate() / 10.0;
-        keeps_up.then(|| (check_counts(&plc, &agent, &subscriber, 100), window).1)
-    });
+    let sustained =
+        ["1ms", "1500us", "2ms", "3ms", "3500us", "4ms", "5ms", "10ms", "50ms"].into_iter().find_map(|poll| {
+            let (broker, plc) = (fast_broker(), Plc::start());
+            let agent = agent("max_dispatch_threads = 1000", &(plc.source(poll) + &tags), &broker, notification);
+            let (subscriber, running) = (Subscriber::start(&broker), agent.start());
+            let window = warm_window(&running, &subscriber, 5);
+            let keeps_up = agent.status()["queues"]["main"].as_f64().unwrap() < window.rate() / 10.0;
+            keeps_up.then(|| (check_counts(&plc, &agent, &subscriber, 100), window).1)
+        });
     let (ours, theirs) = (sustained.unwrap(), node_red(Flow::Changes, 10));
     let rates = format!("{:.1} × Node-RED, {:.0}/s", ours.rate() / theirs.rate(), theirs.rate());
     report("Live from Modbus, 100 changes a read, QoS 1", format!("{:.0}/s", ours.rate()), rates);

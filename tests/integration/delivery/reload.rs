@@ -40,6 +40,8 @@ fn a_bad_file_changes_nothing() {
     let line = Line::new(&broker.url(), IN_ORDER);
     let agent = line.start();
     subscriber.wait_for(1);
+    let as_the_unit_looks_for_it = format!(r#""pid":{},"fault":null,"refused_reload":null"#, agent.id());
+    assert!(line.agent.ask("status --json").ok().contains(&as_the_unit_looks_for_it));
     line.agent.edit("eoio = true", "eoio = 'yes'");
     reload(&agent);
     assert!(text(&line.agent.status()["refused_reload"]).contains("eoio"));
