@@ -90,7 +90,7 @@ fn confirmed(broker: &Mosquitto, url: &str, notification: &str, count: usize) ->
     let output = agent.folder().join("received.jsonl");
     let receiver =
         Process::start(plantpost().args(["receive", &broker.url(), "--topic", "plant/#", "--output"]).arg(&output));
-    receiver.wait_for_log("connected");
+    receiver.wait_for_log("subscribed");
     fill(&agent, count);
     let _running = agent.start();
     subscriber.wait_for(count);

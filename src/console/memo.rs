@@ -48,7 +48,7 @@ mod tests {
     #[test]
     fn a_value_is_made_again_only_when_its_file_changes() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let mut memo = Memo::new(Duration::from_secs(3600), 1);
+        let mut memo = Memo::new(LONGEST, 1);
         assert_eq!([1, 2].map(|new| memo.get(stamp(file.path()), || new)), [1, 1]);
         std::fs::write(&file, "changed").unwrap();
         assert_eq!([3, 4].map(|new| memo.get(stamp(file.path()), || new)), [3, 3]);

@@ -185,16 +185,16 @@ fn systemd_is_told_of_readiness_life_and_the_stop() {
     let path = line.agent.folder().join("notify");
     let socket = UnixDatagram::bind(&path).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    let hear = |wanted: &[&str]| loop {
-        let mut buffer = [0; 1024];
-        let length = socket.recv(&mut buffer).unwrap();
-        if wanted.iter().all(|part| String::from_utf8_lossy(&buffer[..length]).contains(part)) {
-            break;
-        }
+    let hear = |wanted: &[&str]| {
+        wait_until(&format!("{wanted:?}"), || {
+            let mut buffer = [0; 1024];
+            let length = socket.recv(&mut buffer).unwrap_or(0);
+            wanted.iter().all(|part| String::from_utf8_lossy(&buffer[..length]).contains(part))
+        });
     };
     let mut agent = Process::start(line.agent.command("run").env("NOTIFY_SOCKET", &path));
     hear(&["READY=1"]);
-    hear(&["WATCHDOG=1", "STATUS=running, 1 of 1 sources connected, 1 queued, blocked: cannot reach"]);
+    hear(&["WATCHDOG=1", "STATUS=running, 1 of 1 sources connected, 1 queued, 0 delivered", "cannot reach"]);
     assert!(agent.terminate().success());
     hear(&["STOPPING=1"]);
 }

@@ -81,6 +81,8 @@ impl Mosquitto {
     pub fn deny(&mut self, topics: &[&str]) {
         self.write_acl(topics);
         let process = self.process();
+        // Before this, the signal would end it.
+        process.wait_for_log("running");
         let reloads = || process.log().matches("Reloading config").count();
         let before = reloads();
         process.signal(Signal::HUP);
@@ -107,7 +109,8 @@ impl Mosquitto {
         self.publish(READY, "ready", &["-r"]);
         let mut command = self.client("mosquitto_sub");
         command.args(["-q", "2", "-t", filter, "-t", READY, "-F", r"%t\t%P\t%p"]).args(options);
-        let process = Process::start(&mut command);
+        // Under load Mosquitto 2.0.11 overruns its own client's window of 20, and the client gives up.
+        let process = Process::start(command.args(["-D", "connect", "receive-maximum", "65535"]));
         process.wait_for_line(READY);
         Subscriber(process)
     }
