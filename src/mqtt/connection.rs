@@ -132,6 +132,9 @@ impl Connection {
     }
 
     pub fn handle_bytes(&mut self, bytes: &[u8], now: Instant) {
+        if self.wanted().is_none() {
+            return;
+        }
         self.input.extend_from_slice(bytes);
         if let State::Online(online) = &mut self.state {
             online.heard = now;
@@ -364,5 +367,22 @@ impl Online {
     /// A PINGREQ goes every half `keep_alive`, so at least two have gone unanswered by then.
     fn silent_at(&self) -> Instant {
         self.heard + self.keep_alive * 3 / 2
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_that_come_after_the_connection_was_given_up_are_ignored() {
+        let (now, settings) = (Instant::now(), Settings::new("mqtt://127.0.0.1".parse().unwrap()));
+        let mut connection = Connection::new(settings, Greeting::default(), true, now);
+        connection.handle_timeout(now, true);
+        connection.handle_opened(now);
+        for _ in 0..2 {
+            connection.handle_bytes(&[0x9F; 8], now);
+        }
+        assert!(connection.unreachable().unwrap().contains("not MQTT") && connection.input.is_empty());
     }
 }
