@@ -40,7 +40,7 @@ pub struct TagInfo {
     pub kind: Kind,
     /// Sources report every change. Notifications apply this, as they keep the last reported value.
     pub deadband: Option<f64>,
-    pub meta: Vec<(Arc<str>, Arc<str>)>,
+    pub meta: Box<[(Arc<str>, Arc<str>)]>,
 }
 
 /// What the enabled notifications need of one source. A source with no demand is not connected.

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use jiff::fmt::temporal::DateTimePrinter;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
@@ -28,6 +29,22 @@ pub async fn sleep_until(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
         None => std::future::pending().await,
+    }
+}
+
+/// A steady beat that neither drifts nor catches up.
+#[derive(Clone, Copy, Debug)]
+pub struct Timer {
+    pub every: Duration,
+    pub due: Instant,
+}
+
+impl Timer {
+    /// If it is due, moves it to its next beat and returns how many beats were skipped.
+    pub fn fire(&mut self, now: Instant) -> Option<u64> {
+        let (late, every) = (now.checked_duration_since(self.due)?.as_nanos(), self.every.as_nanos().max(1));
+        self.due = now + Duration::from_nanos((every - late % every) as u64);
+        Some((late / every) as u64)
     }
 }
 
@@ -74,5 +91,24 @@ pub mod as_numbers {
 
 /// RFC 3339 to the millisecond.
 pub fn label(time: Timestamp) -> String {
-    format!("{time:.3}")
+    let mut text = String::with_capacity(24);
+    _ = DateTimePrinter::new().precision(Some(3)).print_timestamp(&time, &mut text);
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+
+    #[test]
+    fn a_late_timer_skips_beats_and_keeps_its_phase() {
+        let start = Instant::now();
+        let mut timer = Timer { every: 100 * MS, due: start };
+        assert_eq!(timer.fire(start + 7 * MS), Some(0));
+        assert_eq!(timer.fire(start + 99 * MS), None);
+        assert_eq!(timer.fire(start + 350 * MS), Some(2));
+        assert_eq!(timer.due, start + 400 * MS);
+    }
 }

@@ -35,9 +35,12 @@ mod testing;
 
 pub mod catalog;
 pub mod message;
+mod packed;
 
 pub mod change;
 pub mod clock;
 mod program;
 pub mod secret;
+mod system;
 pub mod value;
+mod words;

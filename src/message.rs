@@ -2,6 +2,7 @@
 //!
 //! The fields of these types, in their order, are part of the queue's format.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -28,7 +29,7 @@ pub struct Message {
     /// The optional envelope fields, `quality` among them: each a name and its value as JSON.
     pub fields: Vec<(String, String)>,
     /// What a new topic could need that `content` does not hold, for `queue reroute`.
-    pub variables: Vec<(String, String)>,
+    pub variables: Vec<(Cow<'static, str>, Arc<str>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -64,6 +64,11 @@ impl Value {
         serde_json::to_string(self).expect("every value has a JSON form")
     }
 
+    /// By way of its text, so that an `f32` keeps its short form.
+    pub fn to_json_value(&self) -> serde_json::Value {
+        self.to_json().parse().unwrap_or_default()
+    }
+
     /// The JSON form, without the quotes and escapes of a string.
     pub fn to_text(&self) -> Cow<'_, str> {
         match self {

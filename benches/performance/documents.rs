@@ -11,20 +11,20 @@ const SIZES: [usize; 2] = [100_000, 1_000_000];
 const COMPLETED: usize = 20_000;
 const PATIENCE: Duration = Duration::from_secs(300);
 
-const FOLDER: &str = "
-    [destinations.mes]\nurl = 'mqtt://127.0.0.1:1'
+pub const FOLDER: &str = "
+    [destinations.nowhere]\nurl = 'mqtt://127.0.0.1:1'
     [sources.bench]\ntype = 'folder'\npath = 'in'\nsettle = '10ms'";
 
 const JOIN: &str = "
     document_type = 'file.stem'
     [notifications.pressed]\ndocuments = 'bench.pressed'\nactivation = 'doc.serial'\noutputs = ['doc.torque']
     [notifications.tested]\ndocuments = 'bench.tested'\nactivation = 'doc.serial'\noutputs = ['doc.verdict']
-    [notifications.record]\njoin.all = ['pressed', 'tested']\neoio = true\nsend.mes.topic = 'plant/record'";
+    [notifications.record]\njoin.all = ['pressed', 'tested']\neoio = true\nsend.nowhere.topic = 'plant/record'";
 
 pub fn rows() {
     let [usual, large] = SIZES.map(|count| {
         let (agent, running) =
-            start("[notifications.tested]\ndocuments = 'bench'\neoio = true\nsend.mes.topic = 'plant/tested'");
+            start("[notifications.tested]\ndocuments = 'bench'\neoio = true\nsend.nowhere.topic = 'plant/tested'");
         let seconds = take(&agent, "tested", 0..count, [count, count, 0]);
         format!("{:.0} rows/s, at most {:.1} MB", count as f64 / seconds, peak_megabytes(&running))
     });
@@ -56,15 +56,20 @@ fn start(rest: &str) -> (Agent, Process) {
     (agent, running)
 }
 
-/// Drops a file with a row for each serial number. Returns the seconds until the documents taken since the start,
-/// the main queue and the waiting queue have exactly the `expected` counts.
-fn take(agent: &Agent, stem: &str, serials: impl Iterator<Item = usize>, expected: [usize; 3]) -> f64 {
+/// With a row for each serial number.
+pub fn drop_file(agent: &Agent, stem: &str, serials: impl Iterator<Item = usize>) {
     let mut text = String::from("serial,station,torque,verdict\n");
     serials.for_each(|serial| writeln!(text, "S{serial:08},B7,4.{},pass", serial % 100).unwrap());
     let draft = agent.folder().join("draft");
     std::fs::write(&draft, text).unwrap();
-    let started = Instant::now();
     std::fs::rename(draft, agent.folder().join(format!("in/{stem}.csv"))).unwrap();
+}
+
+/// Drops a file. Returns the seconds until the documents taken since the start, the main queue and the waiting
+/// queue have exactly the `expected` counts.
+fn take(agent: &Agent, stem: &str, serials: impl Iterator<Item = usize>, expected: [usize; 3]) -> f64 {
+    drop_file(agent, stem, serials);
+    let started = Instant::now();
     loop {
         let status = agent.status();
         let queues = &status["queues"];

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::support::Process;
+use crate::support::{Agent, Process};
 
 fn field(process: &Process, file: &str, name: &str) -> f64 {
     let text = std::fs::read_to_string(format!("/proc/{}/{file}", process.id())).unwrap();
@@ -12,6 +12,11 @@ fn field(process: &Process, file: &str, name: &str) -> f64 {
 
 pub fn megabytes(process: &Process) -> f64 {
     field(process, "status", "VmRSS:") * 1024.0 / 1e6
+}
+
+/// Less the pages of the binary and of libraries, which processes share.
+pub fn own_megabytes(process: &Process) -> f64 {
+    field(process, "status", "RssAnon:") * 1024.0 / 1e6
 }
 
 pub fn peak_megabytes(process: &Process) -> f64 {
@@ -40,6 +45,7 @@ pub struct Window {
     pub bytes_written: f64,
     pub messages: f64,
     pub megabytes: f64,
+    pub own_megabytes: f64,
 }
 
 impl Window {
@@ -54,6 +60,7 @@ impl Window {
             bytes_written: after.2 - before.2,
             messages: (after.3 - before.3) as f64,
             megabytes: megabytes(process),
+            own_megabytes: own_megabytes(process),
         }
     }
 
@@ -66,8 +73,15 @@ impl Window {
     }
 
     pub fn footprint(&self) -> String {
-        format!("{:.1}% of a core, {:.1} MB", 100.0 * self.cpu_seconds / self.seconds, self.megabytes)
+        let cpu = 100.0 * self.cpu_seconds / self.seconds;
+        format!("{cpu:.1}% of a core, {:.1} MB ({:.1} its own)", self.megabytes, self.own_megabytes)
     }
+}
+
+/// How long the agent's commits have taken on average.
+pub fn commit_milliseconds(agent: &Agent) -> f64 {
+    let commits = &agent.status()["commits"];
+    1e3 * commits["seconds"].as_f64().unwrap() / commits["count"].as_f64().unwrap()
 }
 
 pub fn seconds(work: impl FnOnce()) -> f64 {

@@ -7,7 +7,7 @@ use crate::backlog::{fill, idle_agent};
 use crate::bare::Subscriber;
 use crate::gauge::{Window, megabytes, seconds};
 use crate::support::{Agent, Mosquitto};
-use crate::{live, median, report};
+use crate::{console, live, median, report};
 
 fn milliseconds(agent: &Agent, words: &str) -> f64 {
     1e3 * seconds(|| {
@@ -57,7 +57,10 @@ fn with_backlog(count: usize) -> Vec<(&'static str, String)> {
         ("memory above an empty agent's", format!("{:.1} MB", megabytes(&running) - megabytes(&idle))),
         ("`status` while draining", quick("status")),
         ("`queue list` while draining", quick("queue list")),
+        ("`queue show` while draining", quick("queue show")),
+        ("`queue history` while draining", quick("queue history")),
     ];
+    rows.extend(console::time(&agent));
     drop(running);
     rows.extend([("`status` after `kill -9`", quick("status")), ("`queue list` after `kill -9`", quick("queue list"))]);
     std::thread::sleep(Duration::from_millis(200));
@@ -76,6 +79,7 @@ fn with_backlog(count: usize) -> Vec<(&'static str, String)> {
     rows.extend([
         ("`queue list` with a filter that finds nothing", slow("queue list --topic none")),
         ("`queue export`", slow("queue export")),
+        ("`queue retry --all`", slow("queue retry --all")),
         ("`queue skip --all`", slow("queue skip --all")),
         ("`queue resubmit --all`", slow("queue resubmit --all")),
     ]);

@@ -1,14 +1,14 @@
-//! From the PLC to the subscriber.
+//! CPU and memory, from the PLC to the subscriber.
 
 use std::fmt::Write as _;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::bare::Subscriber;
-use crate::gauge::{self, Window};
+use crate::gauge::Window;
 use crate::node_red::{Flow, NodeRed};
 use crate::plc::Plc;
 use crate::support::{Agent, Mosquitto, Process};
-use crate::{fast_broker, median, report};
+use crate::{fast_broker, report};
 
 const COUNTER: &str = "{ address = 'holding:0', type = 'u32' }";
 
@@ -20,7 +20,7 @@ pub fn agent(keys: &str, source: &str, broker: &Mosquitto, notification: &str) -
 }
 
 /// Each read of the PLC makes one EOIO message of about 250 bytes.
-fn counting(keys: &str, plc: &Plc, poll: &str, broker: &Mosquitto) -> Agent {
+pub fn counting(keys: &str, plc: &Plc, poll: &str, broker: &Mosquitto) -> Agent {
     let outputs = format!("outputs = {{ n = 'n', fill = \"'{}'\" }}", "x".repeat(50));
     agent(
         keys,
@@ -44,7 +44,7 @@ pub fn warm_window(process: &Process, subscriber: &Subscriber, seconds: u64) -> 
 }
 
 /// Checks that each count came `each` times.
-fn check_counts(plc: &Plc, agent: &Agent, subscriber: &Subscriber, each: usize) {
+pub fn check_counts(plc: &Plc, agent: &Agent, subscriber: &Subscriber, each: usize) {
     plc.stand_still();
     std::thread::sleep(Duration::from_millis(200));
     agent.wait_until_drained();
@@ -111,71 +111,34 @@ pub fn many_registers() {
     let agent = agent("max_dispatch_threads = 1000", &source, &broker, EACH_CHANGE);
     let (subscriber, running) = (Subscriber::start(&broker), agent.start());
     subscriber.wait_for(100_000);
-    let window = warm_window(&running, &subscriber, 10);
-    report("100,000 Modbus tags a second, 1% changing", window.footprint(), format!("{:.0} messages/s", window.rate()));
-}
-
-pub fn latency() {
-    let (broker, plc) = (Mosquitto::start(), Plc::start());
-    let (agent, subscriber) = (counting("", &plc, "10ms", &broker), Subscriber::start(&broker));
-    let _running = agent.start();
-    subscriber.wait_for(1100);
-    check_counts(&plc, &agent, &subscriber, 1);
-    let mut waits: Vec<Duration> = subscriber.seen()[100..].iter().map(|(n, came)| *came - plc.read_at(*n)).collect();
-    waits.sort_unstable();
-    let [middle, p99] = [50, 99].map(|share| waits[waits.len() * share / 100].as_secs_f64() * 1e3);
-    let commits = &agent.status()["commits"];
-    let commit = 1e3 * commits["seconds"].as_f64().unwrap() / commits["count"].as_f64().unwrap();
-    let measured = format!("median {middle:.1} ms, p99 {p99:.1} ms");
+    let window = warm_window(&running, &subscriber, 30);
     report(
-        "Reading to subscriber, EOIO, 100 messages/s",
-        measured,
-        format!("a commit takes {commit:.2} ms on average"),
+        "100,000 Modbus tags a second, 1% changing",
+        window.footprint(),
+        format!(
+            "{:.0} messages/s, {:.0} bytes written for each",
+            window.rate(),
+            window.bytes_written / window.messages
+        ),
     );
 }
 
-pub fn start() {
-    let broker = Mosquitto::start();
-    let until_first = |start: &dyn Fn(&Plc, &Subscriber) -> Instant| {
+/// One tag changes 100 times a second. The others, each with a notification of its own, are read once.
+pub fn few_of_many() {
+    let [few, many] = [10, 10_000].map(|count| {
+        let (broker, plc) = (fast_broker(), Plc::start());
+        let mut source = plc.source("1h") + "units = { a = 1, b = 2 }\n" + &registers(count * 5);
+        source += &format!("{}tags.n = {COUNTER}\n", plc.source("10ms").replace("sources.plc", "sources.fast"));
+        let idle = |at| format!("[notifications.n{at}]\ntrigger = 'on_true'\ncondition = 'a.r{at} > b.r{at} + 9999'\nsend.mes.topic = 'idle'\n");
+        let all = "[notifications.all]\nfor_each = ['plc.*']\ntrigger = 'on_true'\ncondition = 'value < 0'\nsend.mes.topic = 'idle'\n";
+        let notifications = format!("outputs = ['n']\nsend.mes.topic = 'plant/n'\n{all}{}", (0..count).map(idle).collect::<String>());
+        let agent = agent("", &source, &broker, &notifications);
         let subscriber = Subscriber::start(&broker);
-        let started = start(&Plc::start(), &subscriber);
-        (subscriber.seen()[0].1 - started).as_secs_f64() * 1e3
-    };
-    let ours = |plc: &Plc, subscriber: &Subscriber| {
-        let (agent, started) = (counting("", plc, "1s", &broker), Instant::now());
-        (agent.start(), subscriber.wait_for(1), started).2
-    };
-    let theirs = |plc: &Plc, subscriber: &Subscriber| {
-        let started = Instant::now();
-        (NodeRed::start(Flow::Registers, plc, &broker), subscriber.wait_for(1), started).2
-    };
-    let (ours, theirs) = (median(|| until_first(&ours)), median(|| until_first(&theirs)));
-    report("Start to first message, with a new queue", format!("{ours:.0} ms"), format!("Node-RED: {theirs:.0} ms"));
-}
-
-pub fn wear() {
-    let written = |keys: &str, poll: &str, broker: Mosquitto| {
-        let plc = Plc::start();
-        let (agent, subscriber) = (counting(keys, &plc, poll, &broker), Subscriber::start(&broker));
-        let running = agent.start();
-        let window = warm_window(&running, &subscriber, 10);
-        check_counts(&plc, &agent, &subscriber, 1);
-        std::thread::sleep(Duration::from_secs(3));
-        let before = gauge::bytes_written(&running);
-        std::thread::sleep(Duration::from_secs(3));
-        (window.bytes_written / window.messages, gauge::bytes_written(&running) - before)
-    };
-    let (lone, idle) = written("", "1s", Mosquitto::start());
+        warm_window(&agent.start(), &subscriber, 10).micros_per_message()
+    });
     report(
-        "Bytes written for a lone EOIO message",
-        format!("{:.0} KB", lone / 1e3),
-        format!("{idle} bytes while polling unchanged values"),
-    );
-    let [wide, stock] =
-        [fast_broker(), Mosquitto::start()].map(|broker| written("commit_interval = '1s'", "10ms", broker).0 / 250.0);
-    report(
-        "Bytes written at 100 messages/s, `commit_interval = \"1s\"`",
-        format!("{wide:.1} × payload"),
-        format!("{stock:.1} × on a stock Mosquitto"),
+        "CPU for a lone change among 100,000 tags and 10,000 notifications",
+        format!("{many:.0} µs"),
+        format!("{few:.0} µs among 100 and 10"),
     );
 }

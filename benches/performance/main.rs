@@ -5,6 +5,7 @@
 
 mod backlog;
 mod bare;
+mod console;
 mod documents;
 mod drain;
 mod gauge;
@@ -17,6 +18,8 @@ mod soak;
 #[allow(dead_code, unused_imports, reason = "shared with the tests, which use more of it")]
 #[path = "../../tests/integration/support/mod.rs"]
 mod support;
+mod timing;
+mod wear;
 
 const USUAL: &[(&str, fn())] = &[
     ("eoio", drain::in_order),
@@ -27,9 +30,10 @@ const USUAL: &[(&str, fn())] = &[
     ("footprint", live::footprint),
     ("modbus", live::many_registers),
     ("opcua", opcua::many_nodes),
-    ("latency", live::latency),
-    ("start", live::start),
-    ("wear", live::wear),
+    ("events", live::few_of_many),
+    ("latency", timing::latency),
+    ("start", timing::start),
+    ("wear", wear::bytes_written),
     ("rows", documents::rows),
     ("joins", documents::joins),
     ("check", large::check),
@@ -54,9 +58,9 @@ pub fn report(workload: &str, measured: impl std::fmt::Display, against: impl st
 }
 
 /// The middle of three runs.
-pub fn median(mut run: impl FnMut() -> f64) -> f64 {
+pub fn median<T: Copy + PartialOrd>(mut run: impl FnMut() -> T) -> T {
     let mut runs = [run(), run(), run()];
-    runs.sort_by(f64::total_cmp);
+    runs.sort_by(|a, b| a.partial_cmp(b).unwrap());
     runs[1]
 }
 

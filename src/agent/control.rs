@@ -24,8 +24,9 @@ const LONGEST_REQUEST: u64 = 96 << 20;
 /// What reaches the commit loop from outside, apart from sources and brokers.
 pub enum Input {
     Request(Request, Asker),
+    Values(oneshot::Sender<Vec<Sample>>),
     /// Answered with the current values, and then what happens.
-    Tap(oneshot::Sender<(Vec<Tapped>, broadcast::Receiver<Arc<Sample>>)>),
+    Tap(oneshot::Sender<(Vec<Sample>, broadcast::Receiver<Arc<Sample>>)>),
     Monitor {
         destination: Arc<str>,
         available: bool,
@@ -64,43 +65,55 @@ async fn converse(mut stream: BufReader<UnixStream>, inputs: mpsc::Sender<Input>
         (&mut stream).take(LONGEST_REQUEST).read_line(&mut line).await.ok().filter(|&length| length > 0)?;
         let reply = match serde_json::from_str(&line) {
             Ok(Request::Tap) => return tap(stream, inputs).await,
-            Ok(request) => {
-                let (asker, reply) = oneshot::channel();
-                inputs.send(Input::Request(request, asker)).await.ok()?;
-                reply.await.ok()?
+            Ok(Request::Values) => {
+                let values = ask(&inputs, Input::Values).await?;
+                off_thread(move || encode(&[Reply::Values(values.iter().flat_map(Sample::lines).collect())])).await?
             }
+            Ok(request) => encode(&[ask(&inputs, |asker| Input::Request(request, asker)).await?])?,
             Err(cause) => {
-                Reply::Refused(format!("the agent does not know this request ({cause}); restart it after an upgrade"))
+                let reason = format!("the agent does not know this request ({cause}); restart it after an upgrade");
+                encode(&[Reply::Refused(reason)])?
             }
         };
-        write_lines(&mut stream, &[reply]).await?;
+        stream.write_all(&reply).await.ok()?;
     }
 }
 
 async fn tap(mut stream: BufReader<UnixStream>, inputs: mpsc::Sender<Input>) -> Option<()> {
-    let (asker, reply) = oneshot::channel();
-    inputs.send(Input::Tap(asker)).await.ok()?;
-    let (mut lines, mut samples) = reply.await.ok()?;
+    let (values, mut samples) = ask(&inputs, Input::Tap).await?;
+    let mut lines = off_thread(move || encode(&Vec::from_iter(values.iter().flat_map(Sample::lines)))).await?;
     loop {
-        write_lines(&mut stream, &lines).await?;
+        stream.write_all(&lines).await.ok()?;
         let sample = tokio::select! {
             sample = samples.recv() => sample,
             _ = stream.read_u8() => return None,
         };
         lines = match sample {
-            Ok(sample) => sample.lines(),
-            Err(RecvError::Lagged(count)) => vec![Tapped::Skipped { count }],
+            Ok(sample) => encode(&sample.lines())?,
+            Err(RecvError::Lagged(count)) => encode(&[Tapped::Skipped { count }])?,
             Err(RecvError::Closed) => return None,
         };
         tokio::task::yield_now().await;
     }
 }
 
-async fn write_lines(stream: &mut BufReader<UnixStream>, values: &[impl Serialize]) -> Option<()> {
+/// `None` if the commit loop has gone, or drops the question.
+pub async fn ask<T>(inputs: &mpsc::Sender<Input>, input: impl FnOnce(oneshot::Sender<T>) -> Input) -> Option<T> {
+    let (asker, reply) = oneshot::channel();
+    inputs.send(input(asker)).await.ok()?;
+    reply.await.ok()
+}
+
+/// Putting every tag into words would hold up polling and delivery.
+async fn off_thread(work: impl FnOnce() -> Option<Vec<u8>> + Send + 'static) -> Option<Vec<u8>> {
+    tokio::task::spawn_blocking(work).await.ok()?
+}
+
+fn encode(values: &[impl Serialize]) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     for value in values {
         serde_json::to_writer(&mut bytes, value).ok()?;
         bytes.push(b'\n');
     }
-    stream.write_all(&bytes).await.ok()
+    Some(bytes)
 }

@@ -5,13 +5,14 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio::sync::oneshot;
 use tracing::{error, info};
 
 use super::desk::Setup;
-use super::tap::Tap;
+use super::pace::Pace;
+use super::tap::{Sample, Tap};
 use super::{Desk, Settings, SourceStatus, State, Status};
 use crate::catalog::SourceIndex;
 use crate::change::Ticket;
@@ -22,13 +23,10 @@ use crate::inbox::{Work, Worked};
 use crate::notification::{Intake, Notifier};
 use crate::queue::{Change, Done, Job, Room, Saved};
 use crate::source::Report;
+use crate::value::Quality;
 
 /// With this much waiting to be committed, sources must wait too.
 const MOST_UNCOMMITTED: u64 = 1 << 20;
-/// How long the end of a QoS 2 exchange waits to share a commit. After a crash it only costs another PUBREL.
-const LINGER: Duration = Duration::from_secs(2);
-/// How long changes may gather while the brokers have enough to do without them.
-const WHILE_BUSY: Duration = Duration::from_millis(10);
 const MOST_HELD: usize = 16_384;
 
 enum Held {
@@ -46,9 +44,7 @@ pub struct Core {
     /// While room is short, the firings that were missed before that.
     gap: Option<u64>,
     missed_before_reload: u64,
-    next_commit: Instant,
-    /// When the changes that wait for company began to.
-    gathering_since: Option<Instant>,
+    pace: Pace,
     /// When the changes that are gathered will be committed, if they wait for that.
     commit_due: Option<Instant>,
     stopping: bool,
@@ -71,14 +67,14 @@ impl Core {
         Ok(Self {
             desk: Desk::new(settings.name.clone(), dispatch, Some(setup)),
             tap: Tap::default(),
+            pace: Pace::new(settings.commit_interval, now.mono),
             settings,
             notifier,
             held: VecDeque::new(),
             room: Room::Enough,
             gap: None,
             missed_before_reload: 0,
-            next_commit: now.mono,
-            gathering_since: None,
+
             commit_due: None,
             stopping: false,
             reloading: false,
@@ -91,8 +87,15 @@ impl Core {
         &mut self.desk.dispatch
     }
 
-    pub fn notifier(&self) -> &Notifier {
-        &self.notifier
+    /// The current values, cheaply. They are put into words elsewhere.
+    pub fn values(&self) -> Vec<Sample> {
+        let catalog = &self.settings.catalog;
+        let sample = |source| {
+            let mut event = Event { time: self.now.wall, ..self.notifier.readings(source) };
+            event.changes.retain(|(_, reading)| reading.quality != Quality::NOT_READ_YET);
+            Sample::Event(catalog.clone(), source, event)
+        };
+        (0..catalog.sources.len()).map(sample).collect()
     }
 
     /// Call it before each input.
@@ -141,6 +144,9 @@ impl Core {
         }
         self.collect();
         self.dispatch().advance();
+        if self.desk.dispatch.fault().is_some() && !self.stopping {
+            self.stop();
+        }
         self.collect();
     }
 
@@ -214,9 +220,9 @@ impl Core {
         if self.desk.commits().is_writing() {
             return None;
         }
-        let is_time = self.now.mono >= self.next_commit;
+        let is_early = self.pace.is_within_interval(self.now.mono);
         let reach = if self.settings.commit_interval.is_zero() { Reach::Near } else { Reach::Far };
-        self.dispatch().claim(if is_time { reach } else { Reach::Committed });
+        self.dispatch().claim(if is_early { Reach::Committed } else { reach });
         let Desk { inbox, dispatch, .. } = &self.desk;
         let is_behind = dispatch.wants_pages() || inbox.is_behind(dispatch) || !self.takes_reports();
         let (urgent, reads) = (is_behind || self.desk.is_asked(), inbox.wants_reading(dispatch));
@@ -224,34 +230,24 @@ impl Core {
         if !self.has_changes() {
             return wanted.then(|| self.desk.begin_job());
         }
-        let due = self.next_commit.max(if wanted { self.now.mono } else { self.gather_until() });
-        if due > self.now.mono && !(urgent || self.is_stopping() || self.desk.dispatch.is_stalled()) {
+        let slack = self.desk.dispatch.slack(!self.notifier.has_changes()).filter(|_| !wanted);
+        let due = self.pace.due(slack, self.now.mono);
+        if due > self.now.mono && !(urgent || self.stopping || self.desk.dispatch.is_stalled()) {
             self.commit_due = Some(due);
             return None;
         }
-        self.gathering_since = None;
-        self.dispatch().claim(reach);
-        if is_time {
-            self.next_commit = self.now.mono + self.settings.commit_interval;
+        if is_early {
+            self.dispatch().claim(reach);
         }
+        self.pace.begin_commit(self.now.mono);
         let mut job = self.desk.begin_job();
         job.changes.extend(self.notifier.take_changes().into_iter().map(Change::Trigger));
         Some(job)
     }
 
-    /// A commit costs about the same however little it carries, so changes that hold nothing up wait for more.
-    fn gather_until(&mut self) -> Instant {
-        let patience = match &self.desk.dispatch {
-            dispatch if dispatch.changes_can_wait() && !self.notifier.has_changes() => LINGER,
-            dispatch if dispatch.brokers_are_busy() => WHILE_BUSY,
-            _ => Duration::ZERO,
-        };
-        *self.gathering_since.get_or_insert(self.now.mono) + patience
-    }
-
-    /// Ends that wait, so that the disk soon says what an operator was told.
+    /// Ends a wait for more changes, so that the disk soon says what an operator was told.
     pub fn hurry(&mut self) {
-        self.gathering_since = self.gathering_since.and_then(|_| self.now.mono.checked_sub(LINGER));
+        self.pace.hurry(self.now.mono);
     }
 
     pub fn handle_done(&mut self, done: Done) {
@@ -300,21 +296,16 @@ impl Core {
         self.missed_before_reload += old.missed();
         self.notifier.set_intake(intake(self.room), self.now);
         for (source, before) in kept.iter().enumerate().filter_map(|(source, before)| Some((source, (*before)?))) {
-            let changes =
-                old.readings().filter(|(id, _)| id.source == before).map(|(id, it)| (id.tag, it.clone())).collect();
-            self.notifier.handle_event(
-                source,
-                &Event { unit: None, time: self.now.wall, polled: false, changes },
-                self.now,
-            );
+            let event = Event { time: self.now.wall, ..old.readings(before) };
+            self.notifier.handle_event(source, &event, self.now);
         }
         self.desk.reload(&settings);
-        self.next_commit = self.now.mono;
+        self.pace = Pace::new(settings.commit_interval, self.now.mono);
         self.settings = settings;
         Ok(connections)
     }
 
-    /// Begins a clean stop.
+    /// Begins a clean stop. So does a fault, even if an operator then removes its message.
     pub fn stop(&mut self) {
         (self.stopping, self.reloading) = (true, false);
         self.desk.inbox.stop();
@@ -322,7 +313,7 @@ impl Core {
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.stopping || self.desk.dispatch.fault().is_some()
+        self.stopping
     }
 
     /// Whether everything is committed.

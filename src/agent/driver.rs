@@ -14,14 +14,13 @@ use super::sources::Sources;
 use super::space::{self, Space};
 use super::supervisor::Host;
 use super::worker::{Outcome, Work, Worker};
-use super::{Core, Reply, Request, Settings, Status, Tapped, monitor, systemd, tap};
+use super::{Core, Reply, Request, Settings, Status, monitor, systemd};
 use crate::catalog::SourceIndex;
 use crate::clock::Now;
 use crate::inbox::Worked;
 use crate::mqtt::Transport;
 use crate::queue::{self, Room, Saved, Store};
 use crate::source::Report;
-use crate::value::Quality;
 
 /// How long a clean stop waits for open exchanges, and then for sources and brokers to be told.
 const GRACE: Duration = Duration::from_secs(2);
@@ -186,9 +185,9 @@ impl<'a, 'b> Driver<'a, 'b> {
                 self.core.hurry();
                 _ = asker.send(Reply::Status(self.status().into()));
             }
-            Input::Request(Request::Values, asker) => _ = asker.send(Reply::Values(self.values(now))),
+            Input::Values(asker) => _ = asker.send(self.core.values()),
             Input::Request(request, asker) => self.core.desk.handle_request(request, asker),
-            Input::Tap(asker) => _ = asker.send((self.values(now), self.core.tap.subscribe())),
+            Input::Tap(asker) => _ = asker.send((self.core.values(), self.core.tap.subscribe())),
             Input::Monitor { destination, available } => self.core.dispatch().handle_monitor(&destination, available),
             Input::Tick => self.tick(now.mono),
             Input::Reload if self.ending.is_none() => self.begin_reload(),
@@ -228,7 +227,7 @@ impl<'a, 'b> Driver<'a, 'b> {
         if room == Room::Enough {
             _ = self.host.folder.keep_reserve();
         }
-        self.compaction_wanted = self.space.wants_compaction(&self.host.folder, self.core.dispatch().stored());
+        self.compaction_wanted = self.space.wants_compaction(&self.host.folder, room, self.core.dispatch().stored());
     }
 
     fn begin_reload(&mut self) {
@@ -276,11 +275,6 @@ impl<'a, 'b> Driver<'a, 'b> {
             refused_reload: self.host.refused_reload.clone(),
             ..self.core.status()
         }
-    }
-
-    fn values(&self, now: Now) -> Vec<Tapped> {
-        let read = self.core.notifier().readings().filter(|(_, reading)| reading.quality != Quality::NOT_READ_YET);
-        read.map(|(tag, reading)| tap::value(&self.host.settings.catalog, tag, reading, now.wall)).collect()
     }
 
     async fn close(mut self, cleanly: bool) {

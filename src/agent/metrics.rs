@@ -13,11 +13,11 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeGaugeValue, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tracing::{error, info};
 
-use super::control::Input;
+use super::control::{self, Input};
 use super::{CommitTimes, Reply, Request, State, Status};
 use crate::dispatch::DestinationStatus;
 use crate::http;
@@ -86,9 +86,9 @@ async fn scrape(Extract(inputs): Extract<Inputs>) -> Response {
 }
 
 async fn status(inputs: Inputs) -> Option<Status> {
-    let (asker, reply) = oneshot::channel();
-    inputs.upgrade()?.send(Input::Request(Request::Status, asker)).await.ok()?;
-    if let Reply::Status(status) = reply.await.ok()? { Some(*status) } else { None }
+    let inputs = mpsc::Sender::clone(&*inputs.upgrade()?);
+    let reply = control::ask(&inputs, |asker| Input::Request(Request::Status, asker)).await?;
+    if let Reply::Status(status) = reply { Some(*status) } else { None }
 }
 
 fn render(status: Status) -> Result<String, fmt::Error> {

@@ -10,6 +10,7 @@ mod driver;
 mod metrics;
 mod monitor;
 mod operate;
+mod pace;
 mod request;
 mod settings;
 mod sources;

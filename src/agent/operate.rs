@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{Client, Reply, Request, Status, Tapped};
 use crate::dispatch::{Act, Author, Selection, Step, Verb};
-use crate::queue::{Entry, Filter, QueueName};
+use crate::queue::{Entry, Filter};
 
 /// How long to wait for the exchange of a message that the broker may hold.
 const EXCHANGE_PATIENCE: Duration = Duration::from_secs(5);
@@ -43,29 +43,6 @@ impl Operator {
     fn author(&self, what: String) -> Author {
         Author { who: self.who.clone(), what, reason: self.reason.clone() }
     }
-}
-
-impl Verb {
-    pub const ALL: [Self; 5] = [Self::Retry, Self::Resubmit, Self::Skip, Self::Reroute, Self::Delete];
-
-    pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-
-    /// Documents and parts have no route, and a waiting part is where resubmitting would put it.
-    pub fn works_in(self, queue: QueueName) -> bool {
-        match self {
-            Self::Retry | Self::Skip => queue == QueueName::Main,
-            Self::Resubmit => !matches!(queue, QueueName::Main | QueueName::Waiting),
-            Self::Reroute => !matches!(queue, QueueName::Suspended | QueueName::Waiting),
-            Self::Delete => true,
-        }
-    }
-}
-
-impl Selection {
-    /// As many messages as one step should find.
-    pub const STEP: usize = 2000;
 }
 
 impl Client<'_> {

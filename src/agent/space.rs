@@ -13,8 +13,8 @@ pub struct Space {
 
 impl Space {
     /// Compacting takes time in proportion to what is stored, so it waits for a drained queue or a short disk.
-    pub fn wants_compaction(&self, folder: &Folder, stored: u64) -> bool {
-        let is_short = folder.room() != Room::Enough;
+    pub fn wants_compaction(&self, folder: &Folder, disk: Room, stored: u64) -> bool {
+        let is_short = disk != Room::Enough;
         let waste = if is_short { WASTE / 8 } else { WASTE };
         (is_short || stored < WASTE) && folder.queue_size() > 2 * (2 * stored + self.overhead) + waste
     }
@@ -27,10 +27,8 @@ impl Space {
 /// glibc keeps what is freed in the middle of its heap, such as a large agent file's tree or a burst of messages.
 pub fn release_memory() {
     #[cfg(target_env = "gnu")]
-    {
-        unsafe extern "C" {
-            safe fn malloc_trim(pad: usize) -> std::ffi::c_int;
-        }
-        malloc_trim(0);
+    // SAFETY: it takes no pointer, and any thread may call it.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }

@@ -9,6 +9,7 @@ use super::{Desk, Reply, Request, Settings};
 use crate::clock::Now;
 use crate::dispatch::{self, Dispatch};
 use crate::queue::{Access, Error, Saved, Store};
+use crate::system;
 
 pub struct Stopped {
     store: Store,
@@ -22,9 +23,9 @@ impl Stopped {
         let stand_in = || dispatch::Settings::standing_in(name.clone(), &saved);
         let delivery = settings.map_or_else(stand_in, |settings| settings.dispatch.clone());
         let queue_id = saved.queue_id;
-        let mut dispatch = Dispatch::new(Arc::new(delivery), saved, fastrand::u64(..), Now::read());
+        let mut dispatch = Dispatch::new(Arc::new(delivery), saved, system::seed(), Now::read());
         dispatch.measure_room();
-        let setup = settings.map(|settings| Setup { settings, queue_id, seed: fastrand::u64(..) });
+        let setup = settings.map(|settings| Setup { settings, queue_id, seed: system::seed() });
         let mut desk = Desk::new(name.clone(), dispatch, setup);
         if access == Access::Read {
             desk.inbox.stop();

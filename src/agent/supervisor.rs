@@ -18,6 +18,7 @@ use super::tap::Tap;
 use super::{CommitTimes, Core, Reply, Request, Settings, State, systemd};
 use crate::clock::Now;
 use crate::queue::{self, Access, Folder};
+use crate::system;
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -157,8 +158,8 @@ impl Host<'_> {
             Ok(opened) => opened,
             Err(cause) => return Ok(Exit::Storage(cause)),
         };
-        let seed = getrandom::u64().map_err(|cause| Error::Other(cause.to_string()))?;
-        let mut core = Core::new(self.settings.clone(), saved, seed, Now::read()).map_err(Error::Config)?;
+
+        let mut core = Core::new(self.settings.clone(), saved, system::seed(), Now::read()).map_err(Error::Config)?;
         core.tap = self.tap.clone();
         self.unrecorded_losses.iter().for_each(|destination| core.dispatch().distrust(destination));
         if let Some(trouble) = &self.trouble {
@@ -195,6 +196,7 @@ impl Host<'_> {
         while let Some(input) = self.inputs.recv().await {
             match input {
                 Input::Request(request, asker) => _ = asker.send(self.answer_in_trouble(request, &trouble)),
+                Input::Values(asker) => _ = asker.send(Vec::new()),
                 Input::Stop => return Ok(false),
                 Input::Tick => break,
                 Input::Reload => error!("the agent file is not reloaded while the queue cannot be used"),

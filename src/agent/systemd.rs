@@ -35,8 +35,7 @@ fn one_line(text: &str) -> String {
 }
 
 pub fn summary(status: &Status) -> String {
-    let queued = status.delivery.queues.get(&QueueName::Main).copied().unwrap_or(0);
-    let delivered: u64 = status.delivery.destinations.iter().map(|destination| destination.delivered).sum();
+    let (queued, delivered) = (status.delivery.count(QueueName::Main), status.delivery.delivered());
     let connected = status.sources.iter().filter(|source| source.health.connected).count();
     let trouble = status.troubles().first().map(|it| format!(". {}: {}", it.what, it.why)).unwrap_or_default();
     format!(

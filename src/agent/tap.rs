@@ -75,15 +75,11 @@ impl Sample {
     }
 }
 
-pub fn value(catalog: &Catalog, tag: TagId, reading: &Reading, time: jiff::Timestamp) -> Tapped {
+fn value(catalog: &Catalog, tag: TagId, reading: &Reading, time: jiff::Timestamp) -> Tapped {
     Tapped::Value {
         time: clock::label(reading.time.unwrap_or(time)),
         tag: full_name(catalog, tag),
-        // By way of its text, so that an `f32` keeps its short form.
-        value: serde_json::to_string(&reading.value).and_then(|json| serde_json::from_str(&json)).unwrap_or_default(),
-        quality: match reading.quality {
-            Quality::Good => None,
-            Quality::Uncertain(reason) | Quality::Bad(reason) => Some(reason.into()),
-        },
+        value: reading.value.to_json_value(),
+        quality: (reading.quality != Quality::Good).then(|| reading.quality.name().into()),
     }
 }

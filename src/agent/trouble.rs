@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{SourceStatus, State, Status};
 use crate::dispatch::{Blocked, DestinationStatus};
 use crate::queue::{QueueName, Room};
+use crate::words;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Trouble {
@@ -86,8 +87,12 @@ impl Status {
             ..Trouble::new(true, "The agent is faulty", fault)
         });
         let room = self.lack_of_room().map(|room| {
-            Trouble::new(true, "The queue is short of room", format!("{room}; {} firings were missed", self.missed))
-                .advise("restore delivery, free disk space, or raise `max_queue_size`")
+            Trouble::new(
+                true,
+                "The queue is short of room",
+                format!("{room}; {} missed", words::count(self.missed, "firing")),
+            )
+            .advise("restore delivery, free disk space, or raise `max_queue_size`")
         });
         let stopped = (self.state == State::Stopped)
             .then(|| Trouble::new(false, "The agent is stopped", "nothing is recorded or delivered until it starts"));
@@ -122,8 +127,8 @@ fn link(name: String, connected: bool, why: String) -> Trouble {
 
 /// Journal copies, and parts that wait for a join, are no trouble.
 fn set_aside(queue: QueueName, count: u64) -> Option<Trouble> {
-    let is_routine = matches!(&*queue.to_string(), "main" | "journal" | "waiting");
-    let what = format!("{count} message{} in the {queue} queue", if count == 1 { "" } else { "s" });
+    let is_routine = matches!(queue, QueueName::Main | QueueName::Journal | QueueName::Waiting);
+    let what = format!("{} in the {queue} queue", words::count(count, "message"));
     (count > 0 && !is_routine)
         .then(|| Trouble::new(false, what, "set aside, and not delivered").about(About::Queue(queue)))
 }

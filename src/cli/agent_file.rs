@@ -7,6 +7,7 @@ use super::Failure;
 use crate::agent::Settings;
 use crate::config::files::{agent_files, is_toml};
 use crate::config::{self, Loaded, Location, Report};
+use crate::words;
 
 fn installed_folder() -> PathBuf {
     Path::new(config::INSTALLED).join("agents")
@@ -60,6 +61,5 @@ fn render(report: &Report) -> String {
 }
 
 fn refusal(report: &Report) -> Failure {
-    let errors = report.errors();
-    Failure::new(Failure::CONFIG, format!("{}{errors} error{}", render(report), if errors == 1 { "" } else { "s" }))
+    Failure::new(Failure::CONFIG, render(report) + &words::count(report.errors() as u64, "error"))
 }

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::{Failure, Outcome, block_on, output, trust};
-use crate::secret::Secret;
+use crate::config::files;
 use crate::source::opcua::{self, Found, Node, Security, Server, Store, User};
 use crate::value::Quality;
+use crate::words;
 
 const WIDEST_VALUE: usize = 40;
 
@@ -67,8 +68,7 @@ impl Access {
         server.security = self.security.unwrap_or(server.security);
         if let Some((username, path)) = self.username.clone().zip(self.password_file.as_ref()) {
             let unreadable = |cause| Failure::general(format!("cannot read {}: {cause}", path.display()));
-            let text = crate::config::files::read_text(path).map_err(unreadable)?;
-            server.user = User::Password { username, password: Secret::new(text.trim_end_matches(['\r', '\n'])) };
+            server.user = User::Password { username, password: files::read_secret(path).map_err(unreadable)? };
         }
         let store = Store::new(&own_state_dir(), server.url.address());
         if let Some(certificate) = opcua::server_certificate(&server).await.map_err(in_options)?
@@ -119,8 +119,7 @@ fn as_json(found: &Found) -> serde_json::Value {
     let mut object = json!({ "path": found.path, "node": found.node.to_string() });
     if let Some((data_type, reading)) = &found.variable {
         object["type"] = json!(data_type);
-        // Through text, so that an f32 keeps its shortest form.
-        object["value"] = serde_json::to_string(&reading.value).and_then(|text| text.parse()).unwrap_or_default();
+        object["value"] = reading.value.to_json_value();
         object["quality"] = json!(reading.quality.name());
     }
     if let Some(why) = found.unlisted {
@@ -131,17 +130,12 @@ fn as_json(found: &Found) -> serde_json::Value {
 
 fn row(found: &Found) -> Vec<String> {
     let name = format!("{}{}", "  ".repeat(found.path.len() - 1), found.path.last().map_or("", String::as_str));
-    let (data_type, mut value) = match &found.variable {
-        Some((data_type, reading)) if reading.quality == Quality::Good => {
-            (data_type.clone(), serde_json::to_string(&reading.value).unwrap_or_default())
-        }
+    let (data_type, value) = match &found.variable {
+        Some((data_type, reading)) if reading.quality == Quality::Good => (data_type.clone(), reading.value.to_json()),
         Some((data_type, reading)) => (data_type.clone(), reading.quality.name().into()),
         None => (String::new(), found.unlisted.unwrap_or_default().into()),
     };
-    if let Some((end, _)) = value.char_indices().nth(WIDEST_VALUE) {
-        value.replace_range(end.., "…");
-    }
-    vec![name, data_type, value, found.node.to_string()]
+    vec![name, data_type, words::shorten(value, WIDEST_VALUE), found.node.to_string()]
 }
 
 fn tags(found: &[Found], source: &str) -> Outcome {

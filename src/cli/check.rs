@@ -10,6 +10,7 @@ use super::{Failure, Outcome, agent_file, output};
 use crate::agent::Settings;
 use crate::catalog::Demand;
 use crate::config::{self, Explanation, Report};
+use crate::words;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -76,7 +77,7 @@ fn table_as_json(table: &Explanation) -> Value {
 }
 
 fn summary(settings: &Settings) -> String {
-    let count = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let count = |count: usize, noun: &str| words::count(count as u64, noun);
     let tags = settings.sources.iter().map(|source| tags_in_use(&source.demand)).sum();
     let sources = settings.sources.iter().filter(|source| source.is_in_use()).count();
     let destinations = settings.dispatch.destinations.iter().filter(|destination| destination.in_use).count();

@@ -4,12 +4,12 @@ use std::io::Write as _;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
 use super::{Failure, Outcome, agent_file, block_on, logging};
 use crate::config;
 use crate::console::{Console, Role, Settings, Tokens};
+use crate::system::stop_signal;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,7 +37,7 @@ pub fn run(args: Args) -> Outcome {
     let tokens = tokens.map_err(|problem| Failure::new(Failure::CONFIG, problem))?;
     let settings = Settings { places: places(&args.agents)?, address: args.listen, hosts: args.hosts, tokens };
     block_on(async {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let stop = stop_signal()?;
         let console = Console::open(settings).map_err(|cause| {
             Failure::general(format!("cannot listen on {}: {cause}; give another with --listen", args.listen))
         })?;
@@ -47,8 +47,7 @@ pub fn run(args: Args) -> Outcome {
         announce(&console, files.is_empty())?;
         tokio::select! {
             () = console.serve() => {}
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            () = stop => {}
         }
         Ok(())
     })

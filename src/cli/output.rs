@@ -1,4 +1,4 @@
-//! Tables for people and JSON for programs.
+//! Tables and questions for people, and JSON for programs.
 
 use std::io::{self, Write};
 
@@ -28,4 +28,12 @@ pub fn printable(text: &str) -> String {
 /// Prints one JSON value on one line.
 pub fn json_line(value: &impl Serialize) -> io::Result<()> {
     writeln!(io::stdout().lock(), "{}", serde_json::to_string(value)?)
+}
+
+/// Asks the person at the terminal. Anything but yes is no.
+pub fn agrees(question: &str) -> io::Result<bool> {
+    eprint!("{question} [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }

@@ -43,6 +43,6 @@ fn shown(value: &Value) -> String {
     match value {
         Value::F32(number) if !number.is_finite() => number.to_string(),
         Value::Float(number) if !number.is_finite() => number.to_string(),
-        _ => serde_json::to_string(value).unwrap_or_default(),
+        _ => value.to_json(),
     }
 }

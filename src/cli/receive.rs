@@ -6,7 +6,7 @@ use clap::builder::TypedValueParser as _;
 use tracing::level_filters::LevelFilter;
 
 use super::{Failure, Outcome, block_on, logging};
-use crate::config::files::read_text;
+use crate::config::files::read_secret;
 use crate::consumer;
 use crate::message::Qos;
 use crate::mqtt::{self, Protocol, Tls, Verifier};
@@ -83,13 +83,13 @@ fn settings(args: Args) -> Result<consumer::Settings, String> {
         return Err("--verify needs MQTT 5: signatures travel in user properties".into());
     }
     let password = match &args.password_file {
-        Some(path) => Some(read_text(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?),
-        None => std::env::var("PLANTPOST_PASSWORD").ok(),
+        Some(path) => Some(read_secret(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?),
+        None => std::env::var("PLANTPOST_PASSWORD").ok().map(Secret::new),
     };
     if protocol == Protocol::V311 && password.is_some() && username.is_none() {
         return Err("a password needs --username over MQTT 3.1.1".into());
     }
-    let password = password.map(|text| Secret::new(text.trim_end_matches(['\r', '\n'])));
+
     Ok(consumer::Settings {
         mqtt: mqtt::Settings { protocol, client_id, username, password, tls, ..mqtt::Settings::new(endpoint) },
         topics: args.topics,

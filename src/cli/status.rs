@@ -10,6 +10,7 @@ use super::{Failure, Outcome, agent_file, operator, output};
 use crate::agent::{SourceStatus, Status};
 use crate::dispatch::{Blocked, DestinationStatus};
 use crate::queue::QueueName;
+use crate::words::count;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,7 +59,7 @@ fn list_all(json: bool) -> Outcome {
 }
 
 fn row(status: &Status) -> [String; 5] {
-    let count = |queue| status.delivery.queues.get(&queue).copied().unwrap_or(0).to_string();
+    let count = |queue| status.delivery.count(queue).to_string();
     let trouble = status.troubles().first().map(|trouble| format!("{}: {}", trouble.what, trouble.why));
     [
         status.agent.to_string(),
@@ -81,11 +82,12 @@ fn describe(status: &Status, agent: &str) -> Vec<String> {
         ));
     }
     lines.extend(delivery.paused.then(|| format!("  Delivery is paused. To go on: plantpost resume {agent}")));
-    lines
-        .extend(status.lack_of_room().map(|room| format!("  Warning: {room}. {} firings were missed.", status.missed)));
+    lines.extend(
+        status.lack_of_room().map(|room| format!("  Warning: {room}; {} missed.", count(status.missed, "firing"))),
+    );
     lines.extend(delivery.blocked.iter().flat_map(|blocked| describe_blocked(blocked, agent)));
     lines.extend(section("Queue", describe_queues(status)));
-    lines.extend(section("Sources", status.sources.iter().flat_map(describe_source).collect()));
+    lines.extend(section("Sources", status.sources.iter().flat_map(|source| describe_source(source, agent)).collect()));
     let running = status.pid.is_some();
     lines.extend(section(
         "Destinations",
@@ -108,7 +110,11 @@ fn describe_blocked(blocked: &Blocked, agent: &str) -> Vec<String> {
     let lines = vec![
         format!("message  {uuid} ({notification}, to {destination} on {topic})"),
         format!("why      {reason}"),
-        format!("so far   {attempts} failed attempts; {behind} messages wait behind it"),
+        format!(
+            "so far   {}, with {} behind it",
+            count((*attempts).into(), "failed attempt"),
+            count(*behind, "message")
+        ),
         format!("to do    {}", advice.replace("AGENT", agent)),
     ];
     section("Blocked", lines)
@@ -128,16 +134,19 @@ fn describe_queues(status: &Status) -> Vec<String> {
     )]
 }
 
-fn describe_source(SourceStatus { name, health }: &SourceStatus) -> Vec<String> {
+fn describe_source(SourceStatus { name, health }: &SourceStatus, agent: &str) -> Vec<String> {
     let mut facts = vec![String::from(if health.connected { "connected" } else { "not connected" })];
     facts.extend(health.cycle_ms.map(|time| format!("a poll takes {time:.1} ms")));
-    facts.extend(counts([(health.bad_tags as u64, "bad tags"), (health.overruns, "overruns"), (health.gaps, "gaps")]));
+    facts.extend(things([(health.bad_tags as u64, "bad tag"), (health.overruns, "overrun"), (health.gaps, "gap")]));
     if let Some(it) = health.documents {
-        facts.push(format!("{} documents taken", it.taken));
-        facts.extend(counts([(it.unmatched, "met no condition"), (it.duplicates, "duplicates")]));
+        facts.push(format!("{} taken", count(it.taken, "document")));
+        facts.extend(counts([(it.unmatched, "met no condition")]).chain(things([(it.duplicates, "duplicate")])));
         facts.extend(counts([(it.in_doubt, "in doubt"), (it.suspended, "suspended")]));
     }
-    let problems = health.problems.iter().map(|problem| format!("  {problem}"));
+    let problems = health
+        .problems
+        .iter()
+        .map(|problem| format!("  {}", problem.replace("trust AGENT", &format!("trust {agent}"))));
     [format!("{name}: {}", facts.join(", "))].into_iter().chain(problems).collect()
 }
 
@@ -147,11 +156,16 @@ fn describe_destination(destination: &DestinationStatus, running: bool) -> Vec<S
     if running {
         facts.insert(0, format!("{} to {url}", if *connected { "connected" } else { "not connected" }));
     }
-    facts.extend(counts([(*delivered, "delivered"), (*failed_attempts, "failed attempts"), (*dropped, "dropped")]));
+    facts.extend(counts([(*delivered, "delivered"), (*dropped, "dropped")]));
+    facts.extend(things([(*failed_attempts, "failed attempt")]));
     [format!("{name}: {}", facts.join(", "))]
         .into_iter()
         .chain(problem.iter().map(|problem| format!("  {problem}")))
         .collect()
+}
+
+fn things<const N: usize>(things: [(u64, &str); N]) -> impl Iterator<Item = String> {
+    things.into_iter().filter(|(number, _)| *number > 0).map(|(number, noun)| count(number, noun))
 }
 
 fn counts<const N: usize>(counts: [(u64, &str); N]) -> impl Iterator<Item = String> {

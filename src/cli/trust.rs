@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::{Failure, Outcome, agent_file, block_on};
+use super::{Failure, Outcome, agent_file, block_on, output};
 use crate::source::Settings;
 use crate::source::opcua::{self, Certificate, Server, Store};
 
@@ -85,17 +85,11 @@ pub(super) fn accept(store: &Store, certificate: &Certificate, fingerprint: Opti
         None if !std::io::stdin().is_terminal() => {
             Some("compare a fingerprint with the device's, and run this again with --fingerprint FINGERPRINT")
         }
-        None => (!confirmed()?).then_some("the answer was not yes"),
+        None => (!output::agrees("Compare a fingerprint with the one that the device shows. Trust this certificate?")?)
+            .then_some("the answer was not yes"),
     };
     match refusal {
         Some(why) => Err(Failure::general(format!("The certificate was not accepted: {why}."))),
         None => store.trust(certificate).map_err(Failure::general),
     }
-}
-
-fn confirmed() -> std::io::Result<bool> {
-    eprint!("Compare a fingerprint with the one that the device shows. Trust this certificate? [y/N] ");
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }

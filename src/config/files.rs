@@ -3,6 +3,8 @@
 use std::io::{self, Read as _};
 use std::path::{Path, PathBuf};
 
+use crate::secret::Secret;
+
 const LARGEST: u64 = 64 << 20;
 
 /// Refuses anything but a plain file: opening a pipe or a serial port could wait for ever.
@@ -29,6 +31,11 @@ pub fn read_text(path: &Path) -> io::Result<String> {
             Err(io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8")))
         }
     }
+}
+
+/// A file's text, less the line break that an editor puts at its end.
+pub fn read_secret(path: &Path) -> io::Result<Secret> {
+    Ok(Secret::new(read_text(path)?.trim_end_matches(['\r', '\n'])))
 }
 
 pub fn is_toml(path: &Path) -> bool {

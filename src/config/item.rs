@@ -111,7 +111,7 @@ impl<'a> Item<'a> {
     pub fn integer_in<T: TryFrom<i128>>(self, range: RangeInclusive<i128>) -> Option<T> {
         let value = match &self.node.data {
             Data::Integer(value) => Some(*value),
-            Data::Loose(text) => loose_integer(text.trim()),
+            Data::Loose(text) => loose_integer(text),
             _ => None,
         };
         let help = if value.is_some() { "choose one in that range" } else { "write digits alone, with no quotes" };
@@ -232,10 +232,11 @@ impl<'a> Item<'a> {
     }
 }
 
-fn loose_integer(text: &str) -> Option<i128> {
-    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
+/// Decimal, or hexadecimal after `0x`.
+pub(super) fn loose_integer(text: &str) -> Option<i128> {
+    match text.trim().to_ascii_lowercase().strip_prefix("0x") {
         Some(digits) => i128::from_str_radix(digits, 16).ok(),
-        None => text.parse().ok(),
+        None => text.trim().parse().ok(),
     }
 }
 

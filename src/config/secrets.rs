@@ -17,7 +17,6 @@ pub(super) fn look_up(agent_file: &Path, variable: &str) -> Option<String> {
         if variable == PREFIX {
             return Some(prefix);
         }
-        let text = files::read_text(Path::new(&(prefix + variable))).ok()?;
-        Some(text.trim_end_matches(['\r', '\n']).into())
+        Some(files::read_secret(Path::new(&(prefix + variable))).ok()?.expose().into())
     })
 }

@@ -174,7 +174,6 @@ impl<'a> Section<'a> {
     pub fn secret(self, key: &str) -> Option<Secret> {
         let Some(file) = self.get(&format!("{key}_file")) else { return self.text(key).map(Secret::new) };
         self.forbid(&[key], format_args!("and `{key}_file` cannot both be set"));
-        let text = files::read_text(&file.path()?).map_err(|cause| file.unreadable(&cause)).ok()?;
-        Some(Secret::new(text.trim_end_matches(['\r', '\n'])))
+        files::read_secret(&file.path()?).map_err(|cause| file.unreadable(&cause)).ok()
     }
 }

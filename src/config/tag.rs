@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::item::loose_integer;
 use super::{Data, Item, Key, Keys, Place, Problems, Section, Shape};
 use crate::catalog::TagIndex;
 use crate::source::tag::{Conversion, Heartbeat, Settings, Shared, Timestamps};
@@ -38,6 +39,9 @@ const HEARTBEAT: &[Key] = &[
     Key::new("tag", Shape::Text, "The tag to write.").required(),
     Key::new("every", Shape::Duration, "How often to write it.").default("1s"),
 ];
+
+/// How far back a tag looks for an equal conversion to share.
+const NEIGHBOURS: usize = 16;
 
 pub struct Declared<T> {
     pub common: Settings,
@@ -75,6 +79,8 @@ pub fn read<T>(
             exponents.extend(exponent.map(|(name, place)| (list.len(), name, place)));
             own(tag, &mut common)
         });
+        let mut recent = list.iter().rev().take(NEIGHBOURS).map(|other| &other.common.conversion);
+        common.conversion = recent.find(|other| **other == common.conversion).cloned().unwrap_or(common.conversion);
         list.push(Declared { common, own, place: item.key_place.clone() });
     };
     source.entries("tags").for_each(|item| declare(item, None));
@@ -134,7 +140,7 @@ fn link_exponents<T>(
         if wanted.binary_search_by_key(&exponent, |(tag, ..)| *tag).is_ok() {
             problems.error(place, format_args!("`{name}` has an `exponent` itself, so it cannot be one"));
         } else {
-            list[*tag].common.conversion.exponent = Some(exponent);
+            list[*tag].common.conversion_mut().exponent = Some(exponent);
         }
     }
 }
@@ -178,7 +184,7 @@ fn common(tag: Section<'_>) -> Settings {
     Settings {
         name: tag.name().into(),
         poll: tag.interval("poll"),
-        conversion,
+        conversion: conversion.into(),
         deadband: checked("deadband", |deadband| deadband >= 0.0, "0 or more"),
         meta: tag.entries("meta").filter_map(|item| Some((item.key.into(), meta_text(item)?.into()))).collect(),
     }
@@ -191,7 +197,7 @@ fn raw_value(item: Item<'_>) -> Option<Value> {
         Data::Float(value) => Some(Value::Float(*value)),
         Data::Text(text) => Some(Value::Text(text.as_str().into())),
         Data::Loose(text) => {
-            let number = cell::integer(text).map(Value::Int).or_else(|| text.parse().ok().map(Value::Float));
+            let number = loose_integer(text).map(Value::Int).or_else(|| text.parse().ok().map(Value::Float));
             Some(number.unwrap_or_else(|| Value::Text(text.as_str().into())))
         }
         _ => item.expected("a list of numbers or texts", "write it like [0, 65535]"),
@@ -199,7 +205,7 @@ fn raw_value(item: Item<'_>) -> Option<Value> {
 }
 
 fn named_number(item: Item<'_>) -> Option<(i128, Arc<str>)> {
-    let number = cell::integer(item.key);
+    let number = loose_integer(item.key);
     if number.is_none() {
         item.key_error(format_args!("`{}` is no whole number", item.key)).help("write enum = { 1 = \"running\" }");
     }

@@ -6,7 +6,7 @@ use super::notification::{Context, refuse};
 use super::{Data, Item, Key, Keys, Node, Place, Section, Shape, files};
 use crate::catalog::TagId;
 use crate::document::Origin;
-use crate::notification::case::{Case, Feed, Step, to_json};
+use crate::notification::case::{Case, Feed, Step};
 use crate::notification::{Names, Rules, full_name, info};
 use crate::pipeline::Transport;
 use crate::value::{Kind, Quality, Reading, Value};
@@ -171,7 +171,7 @@ impl Reader<'_> {
             expected.extend(message.text(key).map(|text| (key.to_owned(), text.into())));
         }
         for key in ["data", "quality", "envelope"] {
-            let given = message.entries(key).map(|item| (item.key.to_owned(), to_json(&value(item.node))));
+            let given = message.entries(key).map(|item| (item.key.to_owned(), value(item.node).to_json_value()));
             let nulls = message.list("null").filter(|_| key == "data").filter_map(Item::text);
             let table: Map<_, _> = given.chain(nulls.map(|name| (name.to_owned(), Json::Null))).collect();
             expected.extend((!table.is_empty()).then(|| (key.to_owned(), table.into())));

@@ -21,6 +21,7 @@ use crate::agent::{Operator, Tapped};
 use crate::clock;
 use crate::dispatch::Verb;
 use crate::queue::{Entry, QueueName};
+use crate::words;
 
 const PAGE: usize = 100;
 const LONGEST_REASON: usize = 1000;
@@ -122,10 +123,7 @@ async fn values(State(site): Shared, Json(listing): Json<Listing>) -> Answer {
             fits.then_some((time, tag, value, quality))
         });
         Ok(page(&Vec::from_iter(wanted), listing.page, |(time, tag, value, quality)| {
-            let mut text = value.as_str().map_or_else(|| value.to_string(), String::from);
-            if let Some((end, _)) = text.char_indices().nth(LONGEST_VALUE) {
-                text.replace_range(end.., "…");
-            }
+            let text = words::shorten(value.as_str().map_or_else(|| value.to_string(), String::from), LONGEST_VALUE);
             json!({ "time": time, "tag": tag, "value": text, "quality": quality })
         }))
     })

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::lock;
 use super::watched::Watched;
 use crate::agent::Applied;
 use crate::dispatch::{Act, Selection};
+use crate::system::lock;
 
 #[derive(Clone, Default, Serialize)]
 pub struct Job {

@@ -56,35 +56,37 @@ pub struct Found {
 impl Which {
     pub fn selection(&self) -> Selection {
         let cursor = Cursor { from: self.from, until: self.until, ..Cursor::default() };
-        Selection { queue: self.queue, filter: self.filter.clone(), cursor, most: Selection::STEP }
+        Selection { cursor, ..Selection::new(self.queue, self.filter.clone()) }
     }
 }
 
 impl Search {
     pub fn run(&self, client: &mut Client<'_>) -> Result<Found, String> {
-        let (Which { queue, filter, from, until, .. }, counts) = (&self.which, self.purpose == Purpose::Count);
-        // The status knows how many a whole queue holds.
-        let counts_all = counts && *filter == Filter::default() && (*from, *until) == (0, None);
         let most = if self.purpose == Purpose::Show { 1 } else { self.most.clamp(1, LARGEST_PAGE) };
-        let mut found = self.walk(client, most, counts && !counts_all)?;
-        if counts_all && found.next.take().is_some() {
-            found.count = client.status()?.delivery.queues.get(queue).copied().unwrap_or(0);
+        let (counts, selection) = (self.purpose == Purpose::Count, self.which.selection());
+        let mut found = self.walk(client, most, counts && !selection.is_whole_queue())?;
+        if counts && selection.is_whole_queue() && found.next.take().is_some() {
+            found.count = client.status()?.delivery.count(selection.queue);
         }
         Ok(found)
     }
 
     fn walk(&self, client: &mut Client<'_>, most: usize, counts: bool) -> Result<Found, String> {
-        let mut selection =
-            Selection { most: if counts { Selection::STEP } else { most + 1 }, ..self.which.selection() };
+        let (listed, with_payloads) = (most + 1, self.purpose == Purpose::Show);
+        let mut selection = Selection {
+            most: if counts { Selection::STEP } else { listed },
+            listed,
+            with_payloads,
+            ..self.which.selection()
+        };
         let (mut found, mut first_step) = (Found::default(), None);
         for step in client.steps(&mut selection) {
             let step = step?;
             (found.next, found.until) = ((!step.done).then_some(step.cursor.from), step.cursor.until);
-            found.count += step.found.len() as u64;
+            found.count += step.matched as u64;
             found.looked_at += step.looked_at;
             let mut listed = step.found.into_iter();
-            let trim = |it: Listed| if self.purpose == Purpose::Show { it } else { Listed { payload: None, ..it } };
-            found.messages.extend(listed.by_ref().take(most - found.messages.len()).map(trim));
+            found.messages.extend(listed.by_ref().take(most - found.messages.len()));
             if let Some(beyond) = listed.next().filter(|_| !counts) {
                 return Ok(Found { next: Some(beyond.position), ..found });
             }

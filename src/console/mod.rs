@@ -16,7 +16,7 @@ mod watched;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use tokio::net::TcpListener;
 
@@ -72,8 +72,4 @@ impl Console {
         let routes = page::routes().nest("/api", api::routes(&self.site)).layer(guard).with_state(self.site.clone());
         tokio::join!(self.site.roster.keep_current(), http::serve(self.listener, routes));
     }
-}
-
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

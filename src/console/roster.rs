@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::lock;
 use super::watched::Watched;
 use crate::config::files::{agent_files, is_toml};
+use crate::system::lock;
 
 const EVERY: Duration = Duration::from_secs(2);
 

@@ -10,11 +10,12 @@ use tokio::sync::Semaphore;
 
 use super::chart::Chart;
 use super::job::Job;
-use super::lock;
+
 use super::memo::{Memo, Stamp, stamp};
 use crate::agent::{Client, Settings, Status, Tapped, Trouble};
 use crate::config::{self, Location};
 use crate::queue::{Folder, QueueName};
+use crate::system::lock;
 
 const EVERY: Duration = Duration::from_secs(1);
 /// With no answer for this long, what was last seen is no longer shown as the present.
@@ -60,7 +61,7 @@ impl Watched {
             job: Mutex::default(),
             location: Mutex::new(Memo::new(REREAD, 1000)),
             settings: Mutex::new(Memo::new(REREAD, 1000)),
-            // The agent lists its values between events, so it is asked for them a twentieth of the time at most.
+            // Listing its values costs the agent CPU, so it is asked for them a twentieth of the time at most.
             values: Mutex::new(Memo::new(EVERY / 2, 20)),
             seen: Mutex::new(Seen { at: Instant::now(), status: None, troubles: Vec::new(), chart: Chart::default() }),
             since: Instant::now(),
@@ -118,9 +119,7 @@ impl Watched {
         let now = Instant::now();
         seen.troubles = match &status {
             Ok(status) => {
-                let depth = status.delivery.queues.get(&QueueName::Main).copied().unwrap_or(0);
-                let delivered = status.delivery.destinations.iter().map(|it| it.delivered).sum();
-                seen.chart.add(now, depth, status.pid, delivered);
+                seen.chart.add(now, status.delivery.count(QueueName::Main), status.pid, status.delivery.delivered());
                 status.troubles()
             }
             Err(why) => vec![Trouble::new(true, "The agent cannot be asked", why)],
@@ -141,7 +140,7 @@ impl Watched {
             "file": self.file.to_string_lossy(),
             "name": self.file.file_stem().unwrap_or_default().to_string_lossy(),
             "state": status.map(|status| status.state),
-            "queued": status.and_then(|status| status.delivery.queues.get(&QueueName::Main)),
+            "queued": status.map(|status| status.delivery.count(QueueName::Main)),
             "rate": seen.chart.rate(now),
             "trouble_count": troubles.len(),
             "troubles": troubles[..troubles.len().min(shown)],

@@ -9,6 +9,7 @@ mod sorter;
 use std::future::poll_fn;
 use std::io;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt as _;
@@ -20,6 +21,7 @@ pub use sorter::Sorter;
 use crate::clock::sleep_until;
 use crate::message::Qos;
 use crate::mqtt::{self, Event, Greeting, Publish, Session, Transport, Verifier};
+use crate::system::stop_signal;
 use output::Output;
 
 const WINDOW: u16 = 1024;
@@ -56,8 +58,7 @@ pub fn with_options(problem: &str) -> String {
 
 /// Runs until SIGTERM or SIGINT, or until the file cannot be written.
 pub async fn run(settings: Settings) -> io::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut hang_up = signal(SignalKind::hangup())?;
+    let (mut stop, mut hang_up) = (pin!(stop_signal()?), signal(SignalKind::hangup())?);
     let (mut consumer, mut transport) = (Consumer::open(settings)?, Transport::default());
     loop {
         consumer.advance()?;
@@ -68,8 +69,7 @@ pub async fn run(settings: Settings) -> io::Result<()> {
             () = sleep_until(deadline) => {}
             // logrotate's way to say that the file was renamed.
             _ = hang_up.recv() => {}
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
+            () = &mut stop => break,
         }
         for _ in 1..MOST_READS {
             if poll_fn(|cx| transport.poll(cx, connection)).now_or_never().is_none() {

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use super::sorter::{REMEMBERED, Sorter};
+use crate::system;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Place {
@@ -50,7 +51,7 @@ impl Output {
         let state_path = path.with_added_extension("state");
         let state = match fs::read(&state_path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-                State { owner: getrandom::u64().map_err(io::Error::other)?, ..State::default() }
+                State { owner: system::seed(), ..State::default() }
             }
             read => read.and_then(|json| Ok(serde_json::from_slice(&json)?)).map_err(about(&state_path))?,
         };

@@ -14,13 +14,15 @@ mod view;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use plant::Plant;
+
+use crate::system::{lock, stop_signal};
 pub use run::run;
 
 #[derive(Debug, thiserror::Error)]
@@ -41,7 +43,7 @@ impl<T> Shared<T> {
     }
 
     fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 
@@ -93,13 +95,10 @@ async fn listen(protocol: &'static str, port: u16) -> Result<TcpListener, Error>
 
 /// Resolves on Ctrl-C, SIGTERM or a closed terminal, so that the temporary folder can be removed.
 pub fn interrupted() -> io::Result<impl Future<Output = ()>> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut hangup = signal(SignalKind::hangup())?;
+    let (stop, mut hangup) = (stop_signal()?, signal(SignalKind::hangup())?);
     Ok(async move {
         tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            () = stop => {}
             _ = hangup.recv() => {}
         }
     })

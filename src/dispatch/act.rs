@@ -1,20 +1,16 @@
-//! What operators do to queued messages, a bounded step at a time.
+//! What operators do to the messages that they select.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tracing::info;
-use uuid::Uuid;
 
-use super::Dispatch;
-use super::envelope::{self, Delivery};
 use super::lane::State;
-use super::shelves::{self, Particulars};
-use crate::clock;
+use super::{Dispatch, Step};
 use crate::message::{Message, Route};
 use crate::mqtt::PacketId;
-use crate::queue::{Entry, Filter, Found, Key, Position, QueueName, Record, Scan, Shelf};
+use crate::queue::{Entry, Key, QueueName, Record, Shelf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verb {
@@ -25,24 +21,22 @@ pub enum Verb {
     Reroute,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Selection {
-    pub queue: QueueName,
-    pub filter: Filter,
-    pub cursor: Cursor,
-    /// The most messages that one step may find.
-    pub most: usize,
-}
+impl Verb {
+    pub const ALL: [Self; 5] = [Self::Retry, Self::Resubmit, Self::Skip, Self::Reroute, Self::Delete];
 
-/// How far a selection has got. Start from the default.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Cursor {
-    pub from: Position,
-    /// The tail when the first step was taken. What comes later is left alone.
-    pub until: Option<Position>,
-    /// The act's line in the history, and the count in it.
-    pub entry: Option<u64>,
-    pub changed: u64,
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    /// Documents and parts have no route, and a waiting part is where resubmitting would put it.
+    pub fn works_in(self, queue: QueueName) -> bool {
+        match self {
+            Self::Retry | Self::Skip => queue == QueueName::Main,
+            Self::Resubmit => !matches!(queue, QueueName::Main | QueueName::Waiting),
+            Self::Reroute => !matches!(queue, QueueName::Suspended | QueueName::Waiting),
+            Self::Delete => true,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,44 +54,6 @@ pub struct Act {
     pub author: Author,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Step {
-    pub found: Vec<Listed>,
-    pub looked_at: usize,
-    pub matched: usize,
-    /// Messages that were left alone, because the broker may hold them.
-    pub busy: Vec<Uuid>,
-    /// Messages that the act cannot be applied to, and why.
-    pub refused: Vec<(Uuid, String)>,
-    pub cursor: Cursor,
-    pub done: bool,
-}
-
-/// A message as `queue list` and `queue show` give it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Listed {
-    pub uuid: Uuid,
-    pub queue: QueueName,
-    pub position: Position,
-    pub time: String,
-    pub notification: Arc<str>,
-    pub destination: Arc<str>,
-    pub topic: Arc<str>,
-    pub qos: u8,
-    pub retain: bool,
-    pub priority: u8,
-    pub eoio: bool,
-    pub stream: Option<String>,
-    pub seq: Option<u64>,
-    pub attempts: u32,
-    pub redelivery_count: u32,
-    pub last_error: Option<Arc<str>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub payload: Option<String>,
-    #[serde(flatten)]
-    pub particulars: Particulars,
-}
-
 /// Gives a queued message the route that the agent file now has.
 pub type Router<'a> = &'a dyn Fn(&Message) -> Result<Route, String>;
 
@@ -110,64 +66,7 @@ pub struct Means<'a> {
 }
 
 impl Dispatch {
-    pub fn scan(&self, selection: &mut Selection) -> Scan {
-        let lanes = self.backlog.lanes().iter().filter(|(_, lane)| lane.kind().queue() == selection.queue);
-        let until = *selection.cursor.until.get_or_insert(self.backlog.ledger().next_position);
-        Scan {
-            lanes: lanes.map(|(&id, _)| id).collect(),
-            filter: selection.filter.clone(),
-            positions: selection.cursor.from..until,
-            most: selection.most,
-        }
-    }
-
-    /// Lists what a scan found, or acts on it.
-    pub fn step(&mut self, selection: &Selection, found: Found, act: Option<(&Act, Means<'_>)>) -> Step {
-        let cursor = Cursor { from: found.next.unwrap_or(selection.cursor.from), ..selection.cursor };
-        let mut step = Step { looked_at: found.looked_at, cursor, done: found.next.is_none(), ..Step::default() };
-        let current = found.records.into_iter().filter_map(|(key, read)| Some((key, self.backlog.current(key, read)?)));
-        let records: Vec<(Key, Record)> = current.collect();
-        step.matched = records.len();
-        match act {
-            None => step.found = records.iter().map(|(key, it)| self.list(selection.queue, *key, it)).collect(),
-            Some((act, means)) => self.apply_all(act, means, selection.queue, records, &mut step),
-        }
-        step
-    }
-
-    fn list(&self, queue: QueueName, key: Key, record: &Record) -> Listed {
-        let Message { uuid, notification, time, priority, route, .. } = &*record.message;
-        let stream = self.backlog.stream(route).map(|stream| stream.id);
-        let (particulars, payload) = match &record.kept {
-            Some(kept) => shelves::describe(notification, kept),
-            None => {
-                let delivery = Delivery { agent: &self.settings.agent, stream, receipts: None };
-                (Particulars::default(), Some(envelope::payload(record, delivery)))
-            }
-        };
-        Listed {
-            uuid: *uuid,
-            queue,
-            position: key.position,
-            time: clock::label(*time),
-            notification: notification.clone(),
-            destination: route.destination.clone(),
-            topic: route.topic.clone(),
-            qos: route.qos as u8,
-            retain: route.retain,
-            priority: *priority,
-            eoio: route.eoio.is_some(),
-            stream: stream.map(envelope::stream_name),
-            seq: stream.map(|_| record.seq),
-            attempts: record.attempts,
-            redelivery_count: record.redeliveries,
-            last_error: record.last_error.clone(),
-            payload,
-            particulars,
-        }
-    }
-
-    fn apply_all(
+    pub(super) fn apply_all(
         &mut self,
         act: &Act,
         means: Means<'_>,

@@ -345,6 +345,7 @@ impl Backlog {
             self.changes.push(Change::Ledger(self.ledger.clone()));
         }
         (self.ledger_changed, self.uncommitted) = (false, 0);
-        std::mem::take(&mut self.changes)
+        let next = Vec::with_capacity(self.changes.len().min(1024));
+        std::mem::replace(&mut self.changes, next)
     }
 }

@@ -1,12 +1,12 @@
 //! Chooses the messages that get packet ids, a little ahead of their sending, so that one commit serves many.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use super::lane::{Entry, Lane, State};
 use super::outlet::Cargo;
-use super::queue_clock::after;
 use super::{Dispatch, NEVER, retained, sweep};
-use crate::queue::{Age, Key, LaneId, LaneKind, Position, Record};
+use crate::queue::{Age, Key, LaneId, LaneKind, Position, Record, after};
 
 /// Enough to keep a lane busy for as long as a commit takes.
 const AHEAD: usize = 64;
@@ -150,11 +150,14 @@ impl Dispatch {
         let lane = self.backlog.lanes().get(&first.lane)?;
         let entry = lane.head().get(&first.position)?;
         let bundled = self.bundles(&entry.record);
-        let (members, due) = if bundled { self.gather(outlet, lane, entry) } else { (vec![first.position], 0) };
-        if due > self.backlog.age() {
-            self.wake_at(due);
-            return None;
-        }
+        let members = match bundled.then(|| self.gather(outlet, lane, entry)) {
+            None => Arc::from([first.position]),
+            Some((members, due)) if due <= self.backlog.age() => members.into(),
+            Some((_, due)) => {
+                self.wake_at(due);
+                return None;
+            }
+        };
         let (qos, mut cargo) = (entry.record.message.route.qos, self.cargo(first.lane, members, bundled)?);
         if entry.poison {
             cargo.suspect_at_once();
@@ -168,7 +171,7 @@ impl Dispatch {
         Some(())
     }
 
-    pub(super) fn cargo(&self, lane: LaneId, members: Vec<Position>, bundled: bool) -> Option<Cargo> {
+    pub(super) fn cargo(&self, lane: LaneId, members: Arc<[Position]>, bundled: bool) -> Option<Cargo> {
         let last = &self.backlog.entry(Key { lane, position: *members.last()? })?.record;
         let (route, eoio) = (&last.message.route, last.message.route.eoio.is_some());
         let retained = (route.retain && !eoio).then(|| (route.topic.clone(), last.born));

@@ -3,6 +3,7 @@
 use std::fmt::Write as _;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::Destination;
 use super::outlet::Cargo;
@@ -48,7 +49,7 @@ pub fn publish(agent: &str, to: &Destination, stream: Option<u64>, cargo: &Cargo
         Form::Template { content_type } => Some(content_type.to_string()),
     };
     if message.form != Form::Envelope {
-        fields(first, delivery, None, |name, json| publish.properties.push((name.into(), property(json))));
+        fields(first, delivery, None, |name, field| publish.properties.push((name.into(), field.property())));
     }
     if let Some(signer) = &to.signer {
         signer.sign(&mut publish);
@@ -58,81 +59,101 @@ pub fn publish(agent: &str, to: &Destination, stream: Option<u64>, cargo: &Cargo
 
 /// The payload of a message that has not been queued yet.
 pub fn preview(agent: &str, message: Message) -> String {
-    payload(&Record::new(message, 0, 0), Delivery { agent, ..Delivery::default() })
+    text(&Record::new(message, 0, 0), Delivery { agent, ..Delivery::default() })
 }
 
-pub fn payload(record: &Record, delivery: Delivery<'_>) -> String {
+/// The payload, for people.
+pub fn text(record: &Record, delivery: Delivery<'_>) -> String {
+    String::from_utf8(payload(record, delivery)).expect("a payload is made of text")
+}
+
+fn payload(record: &Record, delivery: Delivery<'_>) -> Vec<u8> {
     if record.message.form != Form::Envelope {
-        return record.message.content.clone();
+        return record.message.content.clone().into();
     }
-    let mut out = String::with_capacity(record.size() as usize + 128);
+    let mut out = Vec::with_capacity(record.size() as usize + 128);
     write_envelope(record, delivery, &mut out);
     out
 }
 
-fn bundle(records: &[&Record], delivery: Delivery<'_>) -> String {
-    let mut out = String::with_capacity(records.iter().map(|record| record.size() as usize + 128).sum());
+fn bundle(records: &[&Record], delivery: Delivery<'_>) -> Vec<u8> {
+    let mut out = Vec::with_capacity(records.iter().map(|record| record.size() as usize + 128).sum());
     for record in records {
-        out.push(if out.is_empty() { '[' } else { ',' });
+        out.push(if out.is_empty() { b'[' } else { b',' });
         write_envelope(record, delivery, &mut out);
     }
-    out + "]"
+    out.push(b']');
+    out
 }
 
-fn write_envelope(record: &Record, delivery: Delivery<'_>, out: &mut String) {
-    let mut opening = "{\"";
-    fields(record, delivery, Some(&record.message.content), |name, json| {
-        out.extend([std::mem::replace(&mut opening, ",\""), name, "\":", json]);
+fn write_envelope(record: &Record, delivery: Delivery<'_>, out: &mut Vec<u8>) {
+    let mut opening = b"{\"";
+    fields(record, delivery, Some(&record.message.content), |name, field| {
+        out.extend_from_slice(opening);
+        opening = b",\"";
+        out.extend_from_slice(name.as_bytes());
+        out.extend_from_slice(b"\":");
+        field.write(out);
     });
-    out.push('}');
+    out.push(b'}');
 }
 
-/// Each field of the envelope in its order, with its value as JSON.
-fn fields(record: &Record, delivery: Delivery<'_>, data: Option<&str>, mut field: impl FnMut(&str, &str)) {
+/// Each field of the envelope in its order.
+fn fields(record: &Record, delivery: Delivery<'_>, data: Option<&str>, mut field: impl FnMut(&str, Field<'_>)) {
     let message = &record.message;
-    let mut json = Vec::with_capacity(64);
-    let mut value = |field: &mut dyn FnMut(&str, &str), name: &str, value: Scalar<'_>| {
-        json.clear();
-        _ = serde_json::to_writer(&mut json, &value);
-        field(name, str::from_utf8(&json).unwrap_or("null"));
-    };
-    value(&mut field, "uuid", Scalar::Uuid(message.uuid));
-    value(&mut field, "agent", Scalar::Text(delivery.agent));
-    value(&mut field, "notification", Scalar::Text(&message.notification));
+    field("uuid", Field::Plain(message.uuid.hyphenated().encode_lower(&mut Uuid::encode_buffer())));
+    field("agent", Field::Text(delivery.agent));
+    field("notification", Field::Text(&message.notification));
     if let Some(stream) = delivery.stream {
-        value(&mut field, "stream", Scalar::Text(&stream_name(stream)));
-        value(&mut field, "seq", Scalar::Number(record.seq));
+        field("stream", Field::Plain(&stream_name(stream)));
+        field("seq", Field::Number(record.seq));
     }
-    value(&mut field, "time", Scalar::Text(&clock::label(message.time)));
-    value(&mut field, "redelivery_count", Scalar::Number(record.redeliveries.into()));
-    data.inspect(|data| field("data", data));
+    field("time", Field::Plain(&clock::label(message.time)));
+    field("redelivery_count", Field::Number(record.redeliveries.into()));
+    data.inspect(|data| field("data", Field::Json(data)));
     for (name, json) in message.fields.iter().filter(|(name, _)| delivery.receipts.is_none() || name != "reply_to") {
-        field(name, json);
+        field(name, Field::Json(json));
     }
     if let Some((topic, settled)) = delivery.receipts {
-        value(&mut field, "reply_to", Scalar::Text(topic));
-        value(&mut field, "settled", Scalar::Number(settled));
+        field("reply_to", Field::Text(topic));
+        field("settled", Field::Number(settled));
     }
 }
 
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Scalar<'a> {
+#[derive(Clone, Copy)]
+enum Field<'a> {
     Text(&'a str),
+    /// Text in which nothing needs an escape.
+    Plain(&'a str),
     Number(u64),
-    Uuid(uuid::Uuid),
+    Json(&'a str),
 }
 
-/// A text goes bare and anything else as JSON. A character that MQTT forbids goes as its JSON escape.
-fn property(json: &str) -> String {
-    let text = serde_json::from_str::<String>(json).unwrap_or_else(|_| json.into());
-    let mut out = String::with_capacity(text.len());
-    for c in text.chars() {
-        if mqtt::is_forbidden(c) {
-            c.encode_utf16(&mut [0; 2]).iter().for_each(|unit| _ = write!(out, "\\u{unit:04x}"));
-        } else {
-            out.push(c);
+impl Field<'_> {
+    fn write(self, out: &mut Vec<u8>) {
+        match self {
+            Self::Text(text) => _ = serde_json::to_writer(out, text),
+            Self::Plain(text) => [b"\"", text.as_bytes(), b"\""].iter().for_each(|part| out.extend_from_slice(part)),
+            Self::Number(number) => _ = serde_json::to_writer(out, &number),
+            Self::Json(json) => out.extend_from_slice(json.as_bytes()),
         }
     }
-    out
+
+    /// A text goes bare and anything else as JSON. A character that MQTT forbids goes as its JSON escape.
+    fn property(self) -> String {
+        let text = match self {
+            Self::Text(text) | Self::Plain(text) => text.into(),
+            Self::Number(number) => number.to_string(),
+            Self::Json(json) => serde_json::from_str(json).unwrap_or_else(|_| json.into()),
+        };
+        let mut out = String::with_capacity(text.len());
+        for c in text.chars() {
+            if mqtt::is_forbidden(c) {
+                c.encode_utf16(&mut [0; 2]).iter().for_each(|unit| _ = write!(out, "\\u{unit:04x}"));
+            } else {
+                out.push(c);
+            }
+        }
+        out
+    }
 }

@@ -6,14 +6,11 @@ use std::time::Duration;
 use tracing::{error, warn};
 
 use super::lane::{Entry, State};
-use super::queue_clock::after;
 use super::{Dispatch, NEVER, OnRetryFailure};
-use crate::message::{self, DEFAULT_PRIORITY, Form, Message, Route};
+use crate::message::{Message, Route};
 use crate::mqtt::{PacketId, Refusal};
-use crate::queue::{Fault, Key, Record, Shelf};
+use crate::queue::{Fault, Key, Record, Shelf, after};
 
-/// The `notification` of the messages that go to `errors_to`.
-const ERRORS: &str = "$errors";
 /// After a crash, the broker's window may be full of exchanges that have yet to be replayed.
 const DEFERRAL: Duration = Duration::from_millis(50);
 const MOST_DEFERRALS: u32 = 40;
@@ -199,19 +196,7 @@ impl Dispatch {
             eoio: None,
             ..route.clone()
         };
-        let time = self.backlog.now().wall;
-        let report = Message {
-            uuid: message::new_uuid(time, &mut self.backlog.random),
-            notification: ERRORS.into(),
-            assignment: route.destination.clone(),
-            time,
-            priority: DEFAULT_PRIORITY,
-            route,
-            form: Form::Envelope,
-            content: data.to_string(),
-            fields: Vec::new(),
-            variables: Vec::new(),
-        };
+        let report = self.error_message(route, &data);
         self.enqueue(report);
     }
 }

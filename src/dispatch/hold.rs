@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use tracing::{info, warn};
 
-use super::queue_clock::after;
 use super::{Author, Dispatch, ResourceMonitor};
-use crate::queue::{Hold, Key, Record};
+use crate::queue::{Hold, Key, Record, after};
 
 impl Dispatch {
     /// Whether a message waits for an operator, and not for time or a broker.

@@ -19,22 +19,28 @@ mod recovery;
 mod reload;
 mod retained;
 mod room;
+mod selection;
 mod send;
 mod settings;
 mod shelves;
 mod status;
 mod sweep;
+#[cfg(test)]
+mod tests;
+mod urgency;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use act::{Act, Author, Cursor, Listed, Means, Selection, Step, Verb};
+pub use act::{Act, Author, Means, Verb};
 pub use claim::Reach;
 pub use envelope::{Receipt, preview};
+pub use selection::{Cursor, Listed, Selection, Step};
 pub use settings::{Bundle, Destination, InDoubt, OnRetryFailure, Policy, Receipts, ResourceMonitor, Settings};
 pub use shelves::Particulars;
 pub use status::{Blocked, DestinationStatus, Status};
+pub use urgency::Slack;
 
 use crate::change::Commits;
 use crate::clock::Now;
@@ -66,8 +72,8 @@ pub struct Dispatch {
     wake: Age,
     next_announcement: Age,
     turns: u64,
-    /// How many of the next commit's changes only record that a QoS 2 exchange is complete.
-    completion_changes: usize,
+    /// How many of the next commit's changes only record that an exchange is complete, and how many of those at QoS 2.
+    completion_changes: (usize, usize),
     stopping: bool,
 }
 
@@ -89,7 +95,7 @@ impl Dispatch {
             wake: NEVER,
             next_announcement: 0,
             turns: 0,
-            completion_changes: 0,
+            completion_changes: (0, 0),
             stopping: true,
             backlog: Backlog::new(settings, saved, seed, now),
         };
@@ -189,9 +195,9 @@ impl Dispatch {
                 self.deliver(outlet, key);
             }
         }
-        if qos == Qos::ExactlyOnce {
-            self.completion_changes += self.backlog.change_count() - changes_before;
-        }
+        let changes = self.backlog.change_count() - changes_before;
+        self.completion_changes.0 += changes;
+        self.completion_changes.1 += if qos == Qos::ExactlyOnce { changes } else { 0 };
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -205,16 +211,6 @@ impl Dispatch {
 
     pub fn has_changes(&self) -> bool {
         self.backlog.has_changes() || self.outlets.iter().any(|outlet| outlet.session.has_changed())
-    }
-
-    /// Whether the next commit would only record completed exchanges, for which nothing waits.
-    pub fn changes_can_wait(&self) -> bool {
-        let is_idle = |outlet: &Outlet| {
-            outlet.session.exchanges().is_empty() && (outlet.is_online() || !outlet.session.has_changed())
-        };
-        self.completion_changes > 0
-            && self.completion_changes == self.backlog.change_count()
-            && self.outlets.iter().all(is_idle)
     }
 
     /// The size of the messages that wait to be committed.
@@ -237,7 +233,7 @@ impl Dispatch {
     /// Takes all that the next commit must carry.
     pub fn begin_commit(&mut self) -> Vec<Change> {
         self.commits.begin();
-        self.completion_changes = 0;
+        self.completion_changes = (0, 0);
         self.written = self.backlog.ledger().next_position;
         let mut changes = self.backlog.take_changes();
         changes.extend(self.outlets.iter_mut().filter_map(Outlet::begin_commit));

@@ -18,7 +18,7 @@ use crate::queue::{Age, Change, Key, LaneId, Position, SavedExchange, SavedSessi
 pub struct Cargo {
     pub lane: LaneId,
     /// In queue order, and never empty.
-    pub members: Vec<Position>,
+    pub members: Arc<[Position]>,
     pub eoio: bool,
     pub bundled: bool,
     /// With receipts, the `settled` that it is stamped with.

@@ -8,9 +8,8 @@ use std::time::Duration;
 
 use super::Dispatch;
 use super::outlet::{Cargo, Outlet};
-use super::queue_clock::after;
 use crate::mqtt::{Loss, PacketId, Publish, Refusal, Stage};
-use crate::queue::Age;
+use crate::queue::{Age, after};
 
 const SUSPECT_AT: u32 = 2;
 const CONVICT_AT: u32 = 3;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::NEVER;
 use crate::clock::Now;
-use crate::queue::{Age, Ledger};
+use crate::queue::{Age, Ledger, after};
 
 /// 2025-01-01. An earlier time is that of a clock which nobody has set.
 const EARLIEST_PLAUSIBLE: i64 = 1_735_689_600_000;
@@ -18,15 +18,6 @@ pub struct QueueClock {
     origin: (Instant, Age),
     pub now: Now,
     pub age: Age,
-}
-
-pub fn millis(duration: Duration) -> Age {
-    duration.as_millis().try_into().unwrap_or(NEVER)
-}
-
-/// The age at which `duration` has passed since `start`.
-pub fn after(start: Age, duration: Duration) -> Age {
-    start.saturating_add(millis(duration))
 }
 
 impl QueueClock {

@@ -8,8 +8,7 @@ use super::Dispatch;
 use super::envelope::{Receipt, stream_name};
 use super::lane::{Lane, State};
 use super::outlet::Cargo;
-use super::queue_clock::after;
-use crate::queue::{Key, LaneId, Record, Stream};
+use crate::queue::{Key, LaneId, Record, Stream, after};
 
 impl Dispatch {
     /// Notes that these messages are being sent, and returns their `settled`.

@@ -40,7 +40,7 @@ impl Dispatch {
     /// For a destination that the agent file no longer has.
     pub(super) fn forget_session(&mut self, name: Arc<str>, session: SavedSession) {
         for SavedExchange { lane, members, .. } in session.exchanges {
-            members.into_iter().for_each(|position| self.doubt(Key { lane, position }, false));
+            members.iter().for_each(|&position| self.doubt(Key { lane, position }, false));
         }
         self.backlog.push_change(Change::Session(name, None));
     }

@@ -135,31 +135,4 @@ impl Dispatch {
             self.backlog.shelve(Shelf::Journal, record);
         }
     }
-
-    /// Whether a broker has enough to do for a while, with no further commit.
-    pub fn brokers_are_busy(&self) -> bool {
-        const SUPPLY: usize = 16;
-        let is_supplied = |lane: &Lane| {
-            let entry = lane.head().get(lane.unsent.iter().nth(SUPPLY)?)?;
-            let (session, State::Claimed(id)) =
-                (&self.outlets[self.outlet_of(&entry.record.message)?].session, entry.state())
-            else {
-                return None;
-            };
-            Some(session.unanswered() > 0 && session.may_publish(id) && session.is_half_free())
-        };
-        self.outlets.iter().any(|outlet| outlet.session.connection().is_behind())
-            || self.backlog.main().any(|(_, lane)| lane.is_eoio() && is_supplied(lane) == Some(true))
-    }
-
-    /// Whether a committed message waits for nothing but another commit.
-    pub fn is_stalled(&self) -> bool {
-        let waits = |lane: &Lane| {
-            let Some(position) = lane.unsent.first().filter(|&&position| position < self.durable) else { return false };
-            let outlet = self.outlet_of(&lane.head()[position].record.message).map(|outlet| &self.outlets[outlet]);
-            outlet.is_some_and(|outlet| outlet.is_online() && !outlet.session.awaits_broker())
-        };
-        self.outlets.iter().any(|outlet| outlet.session.has_changed())
-            && self.backlog.main().any(|(_, lane)| waits(lane))
-    }
 }

@@ -38,11 +38,12 @@ pub struct Particulars {
     pub payload_base64: Option<String>,
 }
 
-/// The particulars of a record, and its payload if that is text.
-pub(super) fn describe(owner: &Arc<str>, kept: &Kept) -> (Particulars, Option<String>) {
+/// The particulars of a record, and its payload if that is wanted and is text.
+pub(super) fn describe(owner: &Arc<str>, kept: &Kept, with_payload: bool) -> (Particulars, Option<String>) {
     match kept {
         Kept::SetAside(SetAside { interchange, failure, .. }) => {
-            let text = str::from_utf8(&interchange.bytes).ok().map(String::from);
+            let bytes = with_payload.then_some(&interchange.bytes);
+            let text = bytes.and_then(|bytes| str::from_utf8(bytes).ok()).map(String::from);
             let particulars = Particulars {
                 source: Some(owner.clone()),
                 origin: Some(interchange.origin.name().clone()),
@@ -50,7 +51,9 @@ pub(super) fn describe(owner: &Arc<str>, kept: &Kept) -> (Particulars, Option<St
                 stage: Some(failure.stage),
                 document: failure.position.map(|at| at.document).filter(|document| *document > 0),
                 line: failure.position.map(|at| at.line),
-                payload_base64: text.is_none().then(|| base64::prelude::BASE64_STANDARD.encode(&interchange.bytes)),
+                payload_base64: bytes
+                    .filter(|_| text.is_none())
+                    .map(|bytes| base64::prelude::BASE64_STANDARD.encode(bytes)),
                 ..Particulars::default()
             };
             (particulars, text)
@@ -60,7 +63,7 @@ pub(super) fn describe(owner: &Arc<str>, kept: &Kept) -> (Particulars, Option<St
             let payload = format!(r#"{{"activation":{},"data":{}}}"#, serde_json::json!(activation), part.data);
             (
                 Particulars { origin: Some(part.notification.clone()), activation, ..Particulars::default() },
-                Some(payload),
+                with_payload.then_some(payload),
             )
         }
         Kept::Batch(..) => (Particulars::default(), None),
@@ -238,14 +241,18 @@ impl Dispatch {
         outcome: &str,
     ) -> Option<Message> {
         let qos = self.outlets[self.outlet_named(&destination)?].highest_qos();
-        let particulars = describe(&record.message.notification, record.kept.as_ref()?).0;
-        let mut data = serde_json::json!(Particulars { payload_base64: None, ..particulars });
+        let particulars = describe(&record.message.notification, record.kept.as_ref()?, false).0;
+        let mut data = serde_json::json!(particulars);
         data["uuid"] = record.message.uuid.to_string().into();
         data["outcome"] = outcome.into();
         data["reason"] = record.last_error.as_deref().into();
-        let (uuid, time) = (message::new_uuid(self.wall(), &mut self.backlog.random), self.wall());
-        let route = Route { destination, topic, qos, retain: false, eoio: None };
-        Some(plain(uuid, &"$errors".into(), time, route, data.to_string()))
+        Some(self.error_message(Route { destination, topic, qos, retain: false, eoio: None }, &data))
+    }
+
+    /// A message for an `errors_to` topic.
+    pub(super) fn error_message(&mut self, route: Route, data: &serde_json::Value) -> Message {
+        let uuid = message::new_uuid(self.wall(), &mut self.backlog.random);
+        plain(uuid, &"$errors".into(), self.wall(), route, data.to_string())
     }
 }
 

@@ -11,6 +11,7 @@ use super::outlet::{Outlet, announcement};
 use super::{Dispatch, Settings, receipt};
 use crate::mqtt::Refusal;
 use crate::queue::{Age, Hold, LaneKind, QueueName, Room};
+use crate::words;
 
 const ANNOUNCE_EVERY: Age = 500;
 
@@ -26,6 +27,17 @@ pub struct Status {
     pub held: BTreeMap<Arc<str>, String>,
     pub blocked: Vec<Blocked>,
     pub destinations: Vec<DestinationStatus>,
+}
+
+impl Status {
+    pub fn count(&self, queue: QueueName) -> u64 {
+        self.queues.get(&queue).copied().unwrap_or(0)
+    }
+
+    /// To all destinations, since the agent started.
+    pub fn delivered(&self) -> u64 {
+        self.destinations.iter().map(|destination| destination.delivered).sum()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -108,9 +120,10 @@ impl Dispatch {
         let is_kept = |name: &Arc<str>| settings.destinations.iter().any(|destination| destination.name == *name);
         self.queued_by_destination().into_iter().find(|(name, _)| !is_kept(name)).map_or(Ok(()), |(name, count)| {
             Err(format!(
-                "{count} messages are queued for the destination {name}, which the agent file no longer has. \
-                 Put it back until they are delivered, or run `plantpost queue reroute` or `plantpost queue delete` \
-                 with `--destination {name}`"
+                "the queue holds {} for the destination {name}, which the agent file no longer has. \
+                 Put it back until all is delivered, or run `plantpost queue reroute` or `plantpost queue delete` \
+                 with `--destination {name}`",
+                words::count(count, "message")
             ))
         })
     }

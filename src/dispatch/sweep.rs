@@ -1,11 +1,8 @@
 //! Housekeeping by the clock: lifetimes, automatic resends, and how long messages are kept.
 
-use std::time::Duration;
-
 use super::lane::State;
-use super::queue_clock::after;
 use super::{Dispatch, NEVER, Settings};
-use crate::queue::{Age, Key, LaneKind, Page, PageRequest, QueueName, Record, Shelf};
+use crate::queue::{Age, Key, LaneKind, Page, PageRequest, QueueName, Record, Shelf, after};
 
 pub const TOO_OLD: &str = "its `lifetime` ran out";
 const PAGE: u64 = 256 << 10;
@@ -21,18 +18,18 @@ pub struct Sweep {
 /// When something is next to be done about a message in such a lane.
 pub fn due(settings: &Settings, lane: &LaneKind, record: &Record) -> Age {
     let policy = settings.policy(&record.message.notification);
-    let limit = |start: Age, limit: Option<Duration>| limit.map_or(NEVER, |limit| after(start, limit));
+
     match lane {
         LaneKind::Eoio { .. } | LaneKind::Shelved { shelf: Shelf::InDoubt, .. } => NEVER,
         LaneKind::Shelved {
             shelf: Shelf::Suspended | Shelf::Waiting | Shelf::Batches | Shelf::Resubmitted, ..
         } => NEVER,
-        LaneKind::Parallel { .. } | LaneKind::Resting { .. } => limit(record.created, policy.lifetime),
+        LaneKind::Parallel { .. } | LaneKind::Resting { .. } => after(record.created, policy.lifetime),
         LaneKind::Shelved { shelf: Shelf::Failed, .. } => {
-            kept_until(settings, record).min(limit(record.entered, policy.resend_failed))
+            kept_until(settings, record).min(after(record.entered, policy.resend_failed))
         }
-        LaneKind::Shelved { shelf: Shelf::Skipped, .. } => limit(record.entered, policy.keep_failed),
-        LaneKind::Shelved { shelf: Shelf::Expired, .. } => limit(record.entered, policy.keep_expired),
+        LaneKind::Shelved { shelf: Shelf::Skipped, .. } => after(record.entered, policy.keep_failed),
+        LaneKind::Shelved { shelf: Shelf::Expired, .. } => after(record.entered, policy.keep_expired),
         LaneKind::Shelved { shelf: Shelf::Journal, .. } => after(record.entered, settings.journal.unwrap_or_default()),
     }
 }
@@ -40,7 +37,7 @@ pub fn due(settings: &Settings, lane: &LaneKind, record: &Record) -> Age {
 /// `keep_failed` counts from the first failure, however often the message has been resent since.
 fn kept_until(settings: &Settings, record: &Record) -> Age {
     let keep = settings.policy(&record.message.notification).keep_failed;
-    keep.map_or(NEVER, |keep| after(record.first_failed.unwrap_or(record.entered), keep))
+    after(record.first_failed.unwrap_or(record.entered), keep)
 }
 
 impl Dispatch {

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
-use super::{Inbox, after};
+use super::Inbox;
 use crate::dispatch::Dispatch;
 use crate::document::{Made, Outcome, SetAside, Stage};
-use crate::queue::{Age, Kept, Key, Name, PartsRequest, Query, Record, Shelf};
+use crate::queue::{Age, Kept, Key, Name, PartsRequest, Query, Record, Shelf, after};
 
 /// What a lookup found, kept up to date while outcomes are carried out.
 #[derive(Default)]

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use tracing::warn;
 
+use super::Inbox;
 use super::apply::{Known, Wanted};
 use super::reading::InHand;
-use super::{Inbox, after};
 use crate::dispatch::Dispatch;
 use crate::document::Part;
 use crate::notification::settings::{Join, JoinKind};
-use crate::queue::{Age, Kept, Key, Name, Query, Record, Shelf};
+use crate::queue::{Age, Kept, Key, Name, Query, Record, Shelf, after};
 
 /// The least time between two looks for expired parts, so that one commit serves many.
 const PAUSE: Age = 250;

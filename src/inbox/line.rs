@@ -8,13 +8,13 @@ use jiff::Timestamp;
 use tokio::sync::oneshot;
 use tracing::{info, warn};
 
-use super::{Inbox, after};
+use super::Inbox;
 use crate::clock::Backoff;
 use crate::dispatch::Dispatch;
 use crate::document::{Failure, Interchange, Note, Outcome, SetAside, Stage};
 use crate::pipeline::resolver::{self, Ask};
 use crate::pipeline::{Progress, Run};
-use crate::queue::{Age, Key, Position, Record, Room, Shelf};
+use crate::queue::{Age, Key, Position, Record, Room, Shelf, after};
 use crate::source::{Handover, Recalled};
 
 /// With this much waiting to be committed, the pipeline waits too.
@@ -181,7 +181,7 @@ impl Inbox {
                 if was_stalled.as_ref() != Some(&why) {
                     warn!(%source, "documents wait, because {why}");
                 }
-                line.stall = Some((why, after(dispatch.age(), Some(line.backoff.fail()))));
+                line.stall = Some((why, after(dispatch.age(), line.backoff.fail())));
             }
             Progress::Partial(outcomes) => {
                 let (born, count) = line.staged.get_or_insert((dispatch.next_position(), 0));

@@ -159,8 +159,3 @@ impl Inbox {
         self.tallies.entry(source.clone()).or_default()
     }
 }
-
-/// The age at which a time limit that starts now runs out.
-fn after(start: Age, limit: Option<std::time::Duration>) -> Age {
-    limit.and_then(|limit| start.checked_add(limit.as_millis().try_into().ok()?)).unwrap_or(Age::MAX)
-}

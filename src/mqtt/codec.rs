@@ -176,7 +176,7 @@ fn read_old_publish(header: old::FixedHeader, frame: Bytes) -> Result<Incoming, 
     let packet = v4::Publish::read(header, frame).map_err(|cause| cause.to_string())?;
     let publish =
         Publish { retain: packet.retain, ..Publish::new(packet.topic, packet.payload, QOS[packet.qos as usize]) };
-    Ok(Incoming::Publish { id: packet.pkid, duplicate: packet.dup, publish })
+    Ok(Incoming::Publish { id: packet.pkid, duplicate: packet.dup, publish: publish.into() })
 }
 
 fn read_publish(header: v5::FixedHeader, frame: Bytes) -> Result<Incoming, String> {
@@ -191,7 +191,7 @@ fn read_publish(header: v5::FixedHeader, frame: Bytes) -> Result<Incoming, Strin
         response_topic: properties.response_topic,
         properties: properties.user_properties,
     };
-    Ok(Incoming::Publish { id: packet.pkid, duplicate: packet.dup, publish })
+    Ok(Incoming::Publish { id: packet.pkid, duplicate: packet.dup, publish: publish.into() })
 }
 
 #[cfg(test)]
@@ -261,7 +261,7 @@ mod tests {
                 write_ack(Ack::PubRel, 300, &mut out);
                 publish.properties.retain(|_| v5);
                 let id = if publish.qos == Qos::AtMostOnce { 0 } else { 9 };
-                expected.push(Incoming::Publish { id, duplicate: false, publish });
+                expected.push(Incoming::Publish { id, duplicate: false, publish: publish.into() });
                 expected.push(Incoming::Ack { kind: Ack::PubRel, id: 300, code: 0 });
             }
             prop_assert_eq!(read_all(protocol, &out, chunk).unwrap(), expected);

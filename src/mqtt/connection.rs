@@ -81,7 +81,7 @@ pub struct Connection {
     dropped: Option<String>,
     quick_drops: u32,
     refused_subscription: Option<String>,
-    /// PUBLISH packets that await their answer, as the session last counted.
+    /// PUBLISH packets that await their answer. The session counts them.
     pub(super) unanswered: usize,
     input: BytesMut,
     output: BytesMut,
@@ -325,11 +325,6 @@ impl Connection {
     pub fn problem(&self) -> Option<&str> {
         let dropped = self.dropped.as_ref().filter(|cause| self.limits().is_none() || cause.contains("client id"));
         self.unreachable.as_ref().or(dropped).or(self.refused_subscription.as_ref()).map(String::as_str)
-    }
-
-    /// The broker has a millisecond's work or more in hand.
-    pub fn is_behind(&self) -> bool {
-        self.unanswered >= 48
     }
 
     pub(super) fn is_congested(&self) -> bool {

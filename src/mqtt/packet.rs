@@ -7,7 +7,6 @@ use crate::message::Qos;
 
 pub type PacketId = u16;
 
-/// The longest string that MQTT can carry, in bytes.
 /// MQTT gives a string two bytes for its length.
 pub const LONGEST_STRING: usize = 65_535;
 
@@ -131,7 +130,7 @@ pub enum Ack {
 pub enum Incoming {
     Accepted { session_present: bool, limits: Limits },
     Rejected { code: u8 },
-    Publish { id: PacketId, duplicate: bool, publish: Publish },
+    Publish { id: PacketId, duplicate: bool, publish: Box<Publish> },
     Ack { kind: Ack, id: PacketId, code: u8 },
     SubAck { codes: Vec<u8> },
     PingResp,

@@ -91,7 +91,6 @@ pub struct Session<T> {
     released: VecDeque<PacketId>,
     /// Exchanges past `Claimed`, which take a place in the broker's window.
     on_the_wire: usize,
-    unanswered: usize,
     /// QoS 0 exchanges, which are complete once written.
     written: VecDeque<T>,
     inbound: Inbound,
@@ -113,7 +112,6 @@ impl<T> Session<T> {
             accepted: VecDeque::new(),
             released: VecDeque::new(),
             on_the_wire: 0,
-            unanswered: 0,
             written: VecDeque::new(),
             inbound: Inbound::default(),
             established,
@@ -181,11 +179,21 @@ impl<T> Session<T> {
 
     /// How many PUBLISH packets have had no answer yet.
     pub fn unanswered(&self) -> usize {
-        self.unanswered
+        self.connection.unanswered
     }
 
     pub fn awaits_broker(&self) -> bool {
-        self.unanswered > 0 || !self.released.is_empty()
+        self.connection.unanswered > 0 || !self.released.is_empty()
+    }
+
+    /// The broker has a millisecond's work or more in hand.
+    pub fn is_behind(&self) -> bool {
+        self.unanswered() >= 48
+    }
+
+    /// There are exchanges, and none of them waits for a commit.
+    pub fn awaits_only_broker(&self) -> bool {
+        self.awaits_broker() && self.exchanges.len() == self.unanswered() + self.released.len()
     }
 
     pub fn is_half_free(&self) -> bool {
@@ -224,9 +232,9 @@ impl<T> Session<T> {
         exchange.copies += 1;
         exchange.stage = Stage::Sent;
         self.on_the_wire += 1;
-        self.unanswered += 1;
+        self.connection.unanswered += 1;
         if exchange.qos == Qos::AtMostOnce {
-            self.unanswered -= 1;
+            self.connection.unanswered -= 1;
             let cargo = self.end(id);
             self.written.extend(cargo);
         }
@@ -253,7 +261,7 @@ impl<T> Session<T> {
         self.accepted.clear();
         self.released.clear();
         self.inbound = Inbound::default();
-        (self.on_the_wire, self.unanswered) = (0, 0);
+        (self.on_the_wire, self.connection.unanswered) = (0, 0);
         std::mem::take(&mut self.exchanges).into_values().collect()
     }
 
@@ -305,7 +313,6 @@ impl<T> Session<T> {
         let event = self.poll_notices();
         if event.is_none() {
             self.release();
-            self.connection.unanswered = self.unanswered;
         }
         event
     }
@@ -320,7 +327,7 @@ impl<T> Session<T> {
                 Notice::Down(loss) => Some(Event::Down { loss, unanswered: self.rewind() }),
                 Notice::Packet(Incoming::Ack { kind, id, code }) => self.handle_ack(kind, id, code),
                 Notice::Packet(Incoming::Publish { id, duplicate, publish }) => {
-                    self.handle_arrival(Arrival { publish, duplicate, id })
+                    self.handle_arrival(Arrival { publish: *publish, duplicate, id })
                 }
                 Notice::Packet(_) => None,
             };
@@ -351,7 +358,7 @@ impl<T> Session<T> {
                 self.released.remove(self.released.iter().position(|&released| released == id)?);
                 return self.end(id).map(Event::Complete);
             }
-            (Stage::Sent, Ack::PubAck | Ack::PubRec) => self.unanswered -= 1,
+            (Stage::Sent, Ack::PubAck | Ack::PubRec) => self.connection.unanswered -= 1,
             _ => return None,
         }
         // EMQX answers the resend of a packet that it holds with 0x91.
@@ -418,7 +425,7 @@ impl<T> Session<T> {
         self.released.append(&mut self.accepted);
         self.accepted = std::mem::take(&mut self.released);
         self.on_the_wire -= unanswered.len();
-        self.unanswered = 0;
+        self.connection.unanswered = 0;
         self.inbound.drop_answers();
         unanswered
     }

@@ -11,16 +11,19 @@ use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Sleep;
 
-use super::stream::{self, Stream};
+use super::stream::{self, Opened, Stream};
 use super::{Connection, tls};
 
-/// A broker that is behind answers one packet at a time. Reading its answers in groups saves most of our CPU.
-const NAP: Duration = Duration::from_millis(1);
+/// The bytes of the shortest answer to a PUBLISH.
+const ANSWER: usize = 4;
+/// How long a few answers may lie unread while more are awaited.
+const LONGEST_NAP: Duration = Duration::from_millis(3);
 
 #[derive(Default)]
 pub struct Transport {
     attempt: Option<u64>,
     state: State,
+    /// Begins with the first wait after a read.
     nap: Option<Pin<Box<Sleep>>>,
 }
 
@@ -28,8 +31,8 @@ pub struct Transport {
 enum State {
     #[default]
     Closed,
-    Dialling(BoxFuture<'static, Result<Stream, String>>),
-    Open(Stream),
+    Dialling(BoxFuture<'static, Result<Opened, String>>),
+    Open(Opened),
 }
 
 impl Transport {
@@ -38,22 +41,20 @@ impl Transport {
         if self.attempt != connection.wanted() {
             self.attempt = connection.wanted();
             let dial = |_| State::Dialling(Box::pin(stream::open(connection.settings().clone())));
-            self.state = self.attempt.map(dial).unwrap_or_default();
+            (self.state, self.nap) = (self.attempt.map(dial).unwrap_or_default(), None);
         }
         let outcome = match &mut self.state {
             State::Closed => return Poll::Pending,
-            State::Dialling(dial) => ready!(dial.as_mut().poll(cx)).map(|stream| {
-                self.state = State::Open(stream);
+            State::Dialling(dial) => ready!(dial.as_mut().poll(cx)).map(|opened| {
+                self.state = State::Open(opened);
                 connection.handle_opened(Instant::now());
             }),
-            State::Open(stream) => {
-                if let Some(nap) = self.nap.as_mut().filter(|_| connection.is_behind() && !connection.is_congested()) {
-                    // A failed write fails again below.
-                    _ = write(cx, stream, connection);
-                    ready!(nap.as_mut().poll(cx));
-                }
-                let outcome = ready!(exchange(cx, stream, connection));
-                self.nap = connection.is_behind().then(|| Box::pin(tokio::time::sleep(NAP)));
+            State::Open(opened) => {
+                let outcome = match exchange(cx, &mut opened.stream, connection) {
+                    Poll::Pending => Err(ready!(nap(cx, opened, &mut self.nap, connection))),
+                    Poll::Ready(outcome) => outcome,
+                };
+                self.nap = None;
                 outcome.map_err(|cause| tls::describe(&cause))
             }
         };
@@ -67,10 +68,24 @@ impl Transport {
     /// Ready once the connection's output has been written, or cannot be.
     pub fn poll_flush(&mut self, cx: &mut Context<'_>, connection: &mut Connection) -> Poll<()> {
         match &mut self.state {
-            State::Open(stream) => write(cx, stream, connection).map(drop),
+            State::Open(opened) => write(cx, &mut opened.stream, connection).map(drop),
             _ => Poll::Ready(()),
         }
     }
+}
+
+/// A broker answers one packet at a time, and being woken for each would take more CPU than all the rest.
+/// So this sleeps until half of the answers are in. The other half keeps the broker busy meanwhile.
+fn nap(
+    cx: &mut Context<'_>,
+    opened: &mut Opened,
+    nap: &mut Option<Pin<Box<Sleep>>>,
+    connection: &Connection,
+) -> Poll<io::Error> {
+    let awaited = connection.unanswered / 2;
+    let naps = awaited > 1
+        && nap.get_or_insert_with(|| Box::pin(tokio::time::sleep(LONGEST_NAP))).as_mut().poll(cx).is_pending();
+    opened.set_low_water(if naps { awaited * ANSWER } else { 1 }).err().map_or(Poll::Pending, Poll::Ready)
 }
 
 fn exchange(cx: &mut Context<'_>, stream: &mut Stream, connection: &mut Connection) -> Poll<io::Result<()>> {

@@ -11,6 +11,7 @@ use crate::clock::Now;
 use crate::document::{Origin, Part};
 use crate::message::{Form, Message};
 use crate::value::{Reading, Value};
+use crate::words;
 
 #[derive(Debug)]
 pub struct Case {
@@ -115,7 +116,7 @@ impl Case {
             }
         }
         for (id, expected) in &step.acknowledged {
-            let (expected, actual) = (to_json(expected), to_json(&bench.handshake_tag(*id).value));
+            let (expected, actual) = (expected.to_json_value(), bench.handshake_tag(*id).value.to_json_value());
             if let Some(what) = difference(&full_name(&rules.catalog, *id), &expected, Some(&actual)) {
                 return Err(mismatch(what, Vec::new(), Vec::new()));
             }
@@ -126,10 +127,6 @@ impl Case {
 
 fn mismatch(what: String, expected: Vec<Json>, actual: Vec<Json>) -> Mismatch {
     Mismatch { step: 0, what, expected, actual, problems: Vec::new() }
-}
-
-pub fn to_json(value: &Value) -> Json {
-    parse(&value.to_json())
 }
 
 fn parse(json: &str) -> Json {
@@ -156,8 +153,7 @@ fn describe(message: &Message) -> Json {
 
 fn compare(expected: &[Json], actual: &[Json]) -> Option<String> {
     if expected.len() != actual.len() {
-        let plural = if expected.len() == 1 { "" } else { "s" };
-        return Some(format!("expected {} message{plural}, got {}", expected.len(), actual.len()));
+        return Some(format!("expected {}, got {}", words::count(expected.len() as u64, "message"), actual.len()));
     }
     expected.iter().zip(actual).enumerate().find_map(|(index, (expected, actual))| {
         Some(format!("in message {}, {}", index + 1, difference("", expected, Some(actual))?))

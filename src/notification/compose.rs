@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::pattern::Hole;
-use super::rules::{Rule, Rules, Send, Variable};
+use super::rules::{Instance, Rule, Rules, Send, Variable};
 use super::settings::Payload;
 use super::view::View;
 use crate::clock;
@@ -20,7 +20,7 @@ use crate::message::{DEFAULT_PRIORITY, Form, Message, Route, new_uuid};
 use crate::value::Value;
 
 /// Room for this many messages is kept. The first event may make one for every tag, and that memory goes back.
-const SPARE: usize = 2048;
+pub const SPARE: usize = 2048;
 
 pub struct Composer {
     agent: Arc<str>,
@@ -202,16 +202,18 @@ impl Firing<'_> {
         }
     }
 
-    fn variables(&self, form: &Form) -> Vec<(String, String)> {
+    fn variables(&self, form: &Form) -> Vec<(Cow<'static, str>, Arc<str>)> {
+        let Instance { member, catalog, .. } = self.view.instance;
         let mut variables = Vec::new();
-        for (name, hole) in [("tag", Hole::Tag), ("unit", Hole::Unit)] {
-            if let Some(text) = self.text(hole).filter(|_| self.data().all(|(key, _)| key != name)) {
-                variables.push((name.to_owned(), text.into_owned()));
+        for (name, text) in [("tag", member.tag_name(catalog)), ("unit", member.unit_name(catalog))] {
+            if let Some(text) = text.filter(|_| self.data().all(|(key, _)| key != name)) {
+                variables.reserve_exact(1);
+                variables.push((name.into(), text.clone()));
             }
         }
         if matches!(form, Form::Template { .. }) {
             let scalars = self.data().filter(|(_, value)| !matches!(value, Value::Array(_) | Value::Struct(_)));
-            variables.extend(scalars.map(|(key, value)| (key.to_owned(), value.to_text().into_owned())));
+            variables.extend(scalars.map(|(key, value)| (key.to_owned().into(), value.to_text().into())));
         }
         variables
     }
@@ -280,7 +282,7 @@ impl Rules {
 
 /// A variable or output of a queued message, as the text that a topic would have had.
 fn recall<'a>(message: &'a Message, name: &str) -> Option<Cow<'a, str>> {
-    let variable = message.variables.iter().find(|(key, _)| key == name).map(|(_, text)| Cow::from(text));
+    let variable = message.variables.iter().find(|(key, _)| key == name).map(|(_, text)| Cow::from(&**text));
     if variable.is_some() || matches!(message.form, Form::Template { .. }) {
         return variable;
     }

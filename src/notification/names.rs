@@ -140,7 +140,7 @@ pub fn info(catalog: &Catalog, id: TagId) -> &TagInfo {
 pub fn full_name(catalog: &Catalog, id: TagId) -> String {
     let (source, tag) = (&catalog.sources[id.source], info(catalog, id));
     match tag.unit {
-        Some(unit) => format!("{}.{}.{}", source.name, source.units[unit], tag.name),
-        None => format!("{}.{}", source.name, tag.name),
+        Some(unit) => [&*source.name, &source.units[unit], &tag.name].join("."),
+        None => [&*source.name, &tag.name].join("."),
     }
 }

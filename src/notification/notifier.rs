@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::compose::Composer;
+use super::compose::{Composer, SPARE};
 use super::rules::{InputId, InstanceId, Rules};
 use super::saved;
 use super::settings::Trigger;
@@ -176,7 +176,9 @@ impl Notifier {
                 state: Some(saved::encode(instance, state)),
             }
         });
-        forgotten.chain(changed).collect()
+        let changes = forgotten.chain(changed).collect();
+        self.effects.dirty.shrink_to(SPARE);
+        changes
     }
 
     /// For each notification that is held up, why.
@@ -202,9 +204,9 @@ impl Notifier {
         self.rules.rules.iter().filter_map(of_rule).collect()
     }
 
-    /// The newest reading of every tag that has had one.
-    pub fn readings(&self) -> impl Iterator<Item = (TagId, &Reading)> {
-        self.readings.iter()
+    /// An event with the newest reading of each of a source's tags that has had one.
+    pub fn readings(&self, source: SourceIndex) -> Event {
+        Event { unit: None, time: self.now.wall, polled: false, changes: self.readings.of(source).collect() }
     }
 
     fn look<'a>(&'a mut self, id: InstanceId, time: Timestamp, record: &'a [(TagIndex, Reading)]) -> Look<'a> {
@@ -231,6 +233,7 @@ impl Notifier {
             }
         }
         woken.clear();
+        woken.shrink_to(SPARE);
         self.woken = woken;
         self.effects.composer.finish();
     }

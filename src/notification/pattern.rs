@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::rules::Output;
 use crate::expr::{Error, Refusal};
+use crate::mqtt::{LONGEST_STRING, is_forbidden};
 
 /// The names that one notification's topics and templates may use.
 pub struct Vocabulary<'a> {
@@ -60,7 +61,7 @@ impl Pattern {
 
     /// Values are encoded, so that each stays within its level of a valid topic.
     pub fn topic(text: &str, vocabulary: &Vocabulary) -> Result<Self, Vec<Error>> {
-        if text.is_empty() || text.len() > usize::from(u16::MAX) {
+        if text.is_empty() || text.len() > LONGEST_STRING {
             return Err(vec![Refusal::new("a topic must have from 1 to 65535 bytes").at(0..0)]);
         }
         if let Some((at, found)) = text.match_indices(|c| matches!(c, '+' | '#') || is_forbidden(c)).next() {
@@ -118,11 +119,6 @@ impl Pattern {
         }
         Ok(text.into())
     }
-}
-
-/// MQTT 5, 1.5.4: a broker may close the connection over control characters and non-characters.
-fn is_forbidden(c: char) -> bool {
-    c.is_control() || ('\u{FDD0}'..='\u{FDEF}').contains(&c) || u32::from(c) & 0xFFFE == 0xFFFE
 }
 
 fn encode(topic: &mut String, value: &str) {

@@ -11,11 +11,11 @@ use tracing::{info, warn};
 
 use super::rules::{InputId, Instance, Rules};
 use super::state::{Past, Reported, Stamp, State};
-use crate::value::Value;
+use crate::value::{Quality, Reading, Value};
 
 const VERSION: u8 = 1;
 /// Between a notification's name and its member's in a key.
-const SEPARATOR: char = '\u{1f}';
+const SEPARATOR: &str = "\u{1f}";
 
 type Digest = [u8; 8];
 
@@ -27,7 +27,7 @@ pub fn digest(text: &str) -> Digest {
 
 pub fn key(name: &str, instance: Instance) -> String {
     match instance.member.label(instance.catalog) {
-        Some(label) => format!("{name}{SEPARATOR}{label}"),
+        Some(label) => [name, &label].join(SEPARATOR),
         None => name.to_owned(),
     }
 }
@@ -157,23 +157,29 @@ fn stamp(nanoseconds: i128) -> Stamp {
 
 impl From<&Reported> for SavedReport {
     fn from(reported: &Reported) -> Self {
-        match reported {
-            Reported::Never => Self::Never,
-            Reported::Bad => Self::Bad,
-            Reported::Uncertain(value) => Self::Uncertain(value.into()),
-            Reported::Good(value) => Self::Good(value.into()),
+        let Reading { value, quality, .. } = reported.last();
+        match quality {
+            Quality::NOT_READ_YET => Self::Never,
+            Quality::Bad(_) => Self::Bad,
+            Quality::Uncertain(_) => Self::Uncertain((&value).into()),
+            Quality::Good => Self::Good((&value).into()),
         }
     }
 }
 
+/// The reason of a quality is no part of a change, so it is not saved.
 impl From<SavedReport> for Reported {
     fn from(saved: SavedReport) -> Self {
-        match saved {
-            SavedReport::Never => Self::Never,
-            SavedReport::Bad => Self::Bad,
-            SavedReport::Uncertain(value) => Self::Uncertain(value.into()),
-            SavedReport::Good(value) => Self::Good(value.into()),
-        }
+        let mut reported = Self::default();
+        reported.set(&match saved {
+            SavedReport::Never => Reading::bad(Quality::NOT_READ_YET),
+            SavedReport::Bad => Reading::bad(Quality::Bad("Bad")),
+            SavedReport::Uncertain(value) => {
+                Reading { quality: Quality::Uncertain("Uncertain"), ..Reading::good(value.into()) }
+            }
+            SavedReport::Good(value) => Reading::good(value.into()),
+        });
+        reported
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 
 use super::rules::Instance;
+use crate::packed::Packed;
 use crate::value::{Quality, Reading, Value};
 
 #[derive(Debug, Default)]
@@ -41,7 +42,7 @@ impl State {
         let rule = instance.rule;
         let pasts: Box<[Past]> = rule.remembered.iter().map(|_| Past::default()).collect();
         Self {
-            reported: rule.watched.iter().map(|_| Reported::Never).collect(),
+            reported: rule.watched.iter().map(|_| Reported::default()).collect(),
             extra: (!pasts.is_empty()).then(|| Box::new(Extra { pasts, ..Extra::default() })),
             waiting: instance.followed().count() as u32,
             behind: true,
@@ -76,31 +77,29 @@ pub enum Hold {
 }
 
 /// A watched tag as it was last reported. One bad reason after another is no change.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Reported {
-    Never,
-    Bad,
-    Uncertain(Value),
-    Good(Value),
-}
+#[derive(Clone, Debug, Default)]
+pub struct Reported(Packed);
 
 impl Reported {
     pub fn differs(&self, reading: &Reading, deadband: Option<f64>) -> bool {
-        match (self, reading.quality) {
-            (_, Quality::NOT_READ_YET) | (Self::Never | Self::Bad, Quality::Bad(_)) => false,
-            (Self::Good(last), Quality::Good) | (Self::Uncertain(last), Quality::Uncertain(_)) => {
-                moved(last, &reading.value, deadband)
+        let last = self.last();
+        match (last.quality, reading.quality) {
+            (_, Quality::NOT_READ_YET) | (Quality::Bad(_), Quality::Bad(_)) => false,
+            (Quality::Good, Quality::Good) | (Quality::Uncertain(_), Quality::Uncertain(_)) => {
+                moved(&last.value, &reading.value, deadband)
             }
             _ => true,
         }
     }
 
+    /// [`Quality::NOT_READ_YET`] if there was none.
+    pub fn last(&self) -> Reading {
+        self.0.reading()
+    }
+
     pub fn set(&mut self, reading: &Reading) {
-        *self = match reading.quality {
-            Quality::NOT_READ_YET => return,
-            Quality::Bad(_) => Self::Bad,
-            Quality::Uncertain(_) => Self::Uncertain(reading.value.clone()),
-            Quality::Good => Self::Good(reading.value.clone()),
+        if reading.quality != Quality::NOT_READ_YET {
+            self.0 = Packed::new(reading);
         }
     }
 }

@@ -3,7 +3,7 @@
 //! They keep no trigger state and read no tag, so any thread can make them from the rules alone.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 use uuid::Uuid;
@@ -16,6 +16,7 @@ use super::view::{Moment, Readings, View, explain};
 use crate::catalog::SourceIndex;
 use crate::document::{Made, Part};
 use crate::expr::Unknown;
+use crate::system::lock;
 use crate::value::Value;
 
 /// What the expressions of one firing see.
@@ -60,7 +61,7 @@ impl Subject {
 /// A reason that was stored, as the static text that it was made from. There are a few hundred at most.
 fn lasting(reason: &str) -> &'static str {
     static KNOWN: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
-    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut known = lock(&KNOWN);
     known.get(reason).copied().unwrap_or_else(|| {
         let reason = &*String::leak(reason.to_owned());
         known.insert(reason);

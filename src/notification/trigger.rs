@@ -120,7 +120,7 @@ impl Look<'_> {
     pub fn follow_pasts(&mut self) {
         for (at, input) in self.instance.rule.remembered.iter().enumerate() {
             let (reading, deadband) = (self.moment.reading(self.instance, *input), self.deadband(*input));
-            if self.state.pasts_mut()[at].follow(reading, deadband, self.moment.wall) {
+            if self.state.pasts_mut()[at].follow(&reading, deadband, self.moment.wall) {
                 self.touch();
             }
         }
@@ -239,10 +239,10 @@ impl Look<'_> {
 
     fn differs(&self, at: usize) -> bool {
         let input = self.instance.rule.watched[at];
-        self.state.reported[at].differs(self.moment.reading(self.instance, input), self.deadband(input))
+        self.state.reported[at].differs(&self.moment.reading(self.instance, input), self.deadband(input))
     }
 
     fn note(&mut self, at: usize) {
-        self.state.reported[at].set(self.moment.reading(self.instance, self.instance.rule.watched[at]));
+        self.state.reported[at].set(&self.moment.reading(self.instance, self.instance.rule.watched[at]));
     }
 }

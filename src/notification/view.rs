@@ -9,31 +9,29 @@ use super::rules::{InputId, Instance, Variable};
 use super::settings::Trigger;
 use super::state::State;
 use super::subject::Subject;
-use crate::catalog::{Catalog, TagId, TagIndex};
+use crate::catalog::{Catalog, SourceIndex, TagId, TagIndex};
 use crate::expr::fields::{self, Path};
 use crate::expr::{Aspect, Environment, Outcome, Slot, Unknown};
+use crate::packed::Packed;
 use crate::value::{Quality, Reading, Value};
-
-static NOT_READ_YET: Reading = Reading { value: Value::Null, quality: Quality::NOT_READ_YET, time: None };
 
 /// The newest reading of every tag, and the time of the event that brought it.
 #[derive(Default)]
-pub struct Readings(Vec<Vec<Option<(Reading, Timestamp)>>>);
+pub struct Readings(Vec<Vec<(Packed, Timestamp)>>);
 
 impl Readings {
     pub fn new(catalog: &Catalog) -> Self {
-        Self(catalog.sources.iter().map(|source| vec![None; source.tags.len()]).collect())
+        Self(catalog.sources.iter().map(|source| vec![Default::default(); source.tags.len()]).collect())
     }
 
     /// Returns whether this is the tag's first reading, or `None` if there is no such tag.
     pub fn set(&mut self, id: TagId, reading: &Reading, time: Timestamp) -> Option<bool> {
-        Some(self.0.get_mut(id.source)?.get_mut(id.tag)?.replace((reading.clone(), time)).is_none())
+        Some(std::mem::replace(self.0.get_mut(id.source)?.get_mut(id.tag)?, (Packed::new(reading), time)).0.is_empty())
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (TagId, &Reading)> {
-        self.0.iter().enumerate().flat_map(|(source, tags)| {
-            tags.iter().enumerate().filter_map(move |(tag, read)| Some((TagId { source, tag }, &read.as_ref()?.0)))
-        })
+    pub fn of(&self, source: SourceIndex) -> impl Iterator<Item = (TagIndex, Reading)> {
+        let read = self.0[source].iter().enumerate().filter(|(_, (packed, _))| !packed.is_empty());
+        read.map(|(tag, (packed, _))| (tag, packed.reading()))
     }
 }
 
@@ -49,19 +47,19 @@ pub struct Moment<'a> {
     pub wall: Timestamp,
 }
 
-impl<'a> Moment<'a> {
-    pub fn reading(self, instance: Instance, input: InputId) -> &'a Reading {
+impl Moment<'_> {
+    pub fn reading(self, instance: Instance, input: InputId) -> Reading {
         self.timed(instance, input).0
     }
 
-    fn timed(self, instance: Instance, input: InputId) -> (&'a Reading, Timestamp) {
+    fn timed(self, instance: Instance, input: InputId) -> (Reading, Timestamp) {
         let id = instance.tag(input);
-        let found = if instance.is_offered(id) {
-            self.record.binary_search_by_key(&id.tag, |(tag, _)| *tag).ok().map(|at| (&self.record[at].1, self.time))
-        } else {
-            self.readings.0[id.source][id.tag].as_ref().map(|(reading, time)| (reading, *time))
-        };
-        found.unwrap_or((&NOT_READ_YET, self.time))
+        if instance.is_offered(id) {
+            let found = self.record.binary_search_by_key(&id.tag, |(tag, _)| *tag);
+            return (found.map_or(Reading::bad(Quality::NOT_READ_YET), |at| self.record[at].1.clone()), self.time);
+        }
+        let (packed, time) = &self.readings.0[id.source][id.tag];
+        (packed.reading(), *time)
     }
 }
 
@@ -90,7 +88,7 @@ impl<'a> View<'a> {
                     Quality::Uncertain(reason) => self.doubt.set(Some(reason)),
                     Quality::Bad(reason) => return Err(reason),
                 }
-                reading.value.clone()
+                reading.value
             }
             Variable::Tag => text(member.tag_name(catalog)),
             Variable::Unit => text(member.unit_name(catalog)),

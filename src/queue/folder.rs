@@ -10,6 +10,7 @@ use redb::backends::{FileBackend, InMemoryBackend};
 
 use super::staged::Staged;
 use super::{Error, Saved, Store};
+use crate::system;
 
 const QUEUE: &str = "queue.redb";
 const RESERVE: &str = "queue.reserve";
@@ -76,7 +77,7 @@ impl Folder {
         }
         let draft = self.path.join("queue.new");
         let file = private().create(true).truncate(true).open(&draft)?;
-        drop(Store::create(FileBackend::new(file), getrandom::u64().map_err(io::Error::other)?)?);
+        drop(Store::create(FileBackend::new(file), system::seed())?);
         fs::rename(&draft, self.queue_path())?;
         self.handle.sync_all()?;
         // The directory may be new too. A sandbox may hide its parent.

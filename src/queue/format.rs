@@ -4,30 +4,43 @@
 //! postcard, then the CRC-32 of that. The header row never changes its form, so that any release can
 //! read the version. Rows that change at most commits sort together, and so share a page.
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Error, Key};
+use super::{Error, Key};
 
 /// Rises with each change to a key, or to a type that is stored.
 pub const VERSION: u32 = 1;
 
 pub const HEADER: u8 = b'a';
 pub const LEDGER: u8 = b'b';
+/// Then the destination.
 pub const SESSION: u8 = b'c';
+/// Then the lane's id.
 pub const LANE: u8 = b'd';
+/// Then the notification's own key.
 pub const TRIGGER: u8 = b'e';
+/// Then the destination, NUL and the topic. A topic that was sent holds no NUL.
 pub const RETAINED: u8 = b'f';
+/// Then the entry's number.
+pub const TRIGGER_LOG: u8 = b'g';
+/// Then the lane's id and the position.
 pub const RECORD: u8 = b'm';
+/// These two begin a [`super::Name`].
 pub const MARK: u8 = b'n';
 pub const PART: u8 = b'p';
+/// Then the source, NUL and the source's own key.
 pub const NOTE: u8 = b's';
+/// Then the line's number.
 pub const HISTORY: u8 = b'z';
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
     pub version: u32,
     pub queue_id: u64,
+}
+
+pub fn key(letter: u8, parts: &[&[u8]]) -> Vec<u8> {
+    [letter].into_iter().chain(parts.iter().copied().flatten().copied()).collect()
 }
 
 pub fn record_key(key: Key) -> [u8; 17] {
@@ -47,56 +60,6 @@ pub fn text(key: &[u8]) -> Result<&str, Error> {
     str::from_utf8(key.get(1..).unwrap_or_default()).map_err(|_| Error::Damaged("a key is not text".into()))
 }
 
-/// Fills `key`, and `row` unless the change removes one. Returns whether there is a row.
-pub fn encode_change(change: &Change, key: &mut Vec<u8>, row: &mut Vec<u8>) -> bool {
-    key.clear();
-    let mut name = |letter: u8, parts: &[&[u8]]| {
-        key.push(letter);
-        parts.iter().for_each(|part| key.extend_from_slice(part));
-    };
-    match change {
-        Change::Record(at, record) => {
-            key.extend_from_slice(&record_key(*at));
-            record.as_ref().map(|record| encode(record, row))
-        }
-        Change::Lane(id, state) => {
-            name(LANE, &[&id.to_be_bytes()]);
-            state.as_ref().map(|state| encode(state, row))
-        }
-        Change::Ledger(ledger) => {
-            name(LEDGER, &[]);
-            encode(ledger, row);
-            Some(())
-        }
-        Change::Session(destination, session) => {
-            name(SESSION, &[destination.as_bytes()]);
-            session.as_ref().map(|session| encode(session, row))
-        }
-        Change::Retained((destination, topic), born) => {
-            // A topic that was sent holds no NUL.
-            name(RETAINED, &[destination.as_bytes(), b"\0", topic.as_bytes()]);
-            born.map(|born| encode(&born, row))
-        }
-        Change::Trigger(trigger) => {
-            name(TRIGGER, &[trigger.key.as_bytes()]);
-            trigger.state.as_ref().map(|state| encode(state, row))
-        }
-        Change::Index(index, number) => {
-            key.extend_from_slice(&index.0);
-            number.map(|number| encode(&number, row))
-        }
-        Change::Note(source, (note, bytes)) => {
-            name(NOTE, &[source.as_bytes(), b"\0", note.as_bytes()]);
-            bytes.as_ref().map(|bytes| encode(bytes, row))
-        }
-        Change::History(number, entry) => {
-            name(HISTORY, &[&number.to_be_bytes()]);
-            entry.as_ref().map(|entry| encode(entry, row))
-        }
-    }
-    .is_some()
-}
-
 pub fn encode(value: &impl Serialize, row: &mut Vec<u8>) {
     row.clear();
     *row = postcard::to_extend(value, std::mem::take(row)).expect("stored types have known lengths");
@@ -104,7 +67,7 @@ pub fn encode(value: &impl Serialize, row: &mut Vec<u8>) {
     row.extend_from_slice(&checksum.to_le_bytes());
 }
 
-pub fn decode<T: DeserializeOwned>(row: &[u8]) -> Result<T, Error> {
+pub fn decode<'a, T: Deserialize<'a>>(row: &'a [u8]) -> Result<T, Error> {
     match row.split_last_chunk() {
         Some((body, checksum)) if crc32fast::hash(body) == u32::from_le_bytes(*checksum) => {
             postcard::from_bytes(body).map_err(|cause| Error::Damaged(format!("a row cannot be read: {cause}")))

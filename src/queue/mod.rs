@@ -13,13 +13,14 @@ mod scan;
 mod staged;
 mod state;
 mod store;
+mod triggers;
 mod write;
 
 pub use change::{Change, Done, Job, Page, PageRequest, Reading};
 pub use error::Error;
 pub use folder::{Access, Folder, Room};
 pub use kept::{Answer, Kept, Name, OldMarks, PartsRequest, Query};
-pub use record::{Age, Key, LaneId, LaneKind, Position, QueueName, Record, Shelf};
+pub use record::{Age, Key, LaneId, LaneKind, Position, QueueName, Record, Shelf, after};
 pub use scan::{Filter, Found, Scan};
 pub use state::{Entry, Fault, Hold, LaneState, Ledger, Saved, SavedExchange, SavedSession, Stream};
 pub use store::Store;

@@ -3,6 +3,7 @@
 //! The fields and variants of these types, in their order, are part of the queue's format.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,11 @@ pub type Position = u64;
 pub type LaneId = u64;
 /// Milliseconds on the queue's own clock, which never jumps.
 pub type Age = u64;
+
+/// The age at which a time limit that began at `start` runs out. With no limit, it is the greatest.
+pub fn after(start: Age, limit: impl Into<Option<Duration>>) -> Age {
+    limit.into().and_then(|limit| start.checked_add(limit.as_millis().try_into().ok()?)).unwrap_or(Age::MAX)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Key {
@@ -66,7 +72,8 @@ impl Record {
     /// What it counts towards `max_queue_size`. Only a change of the message changes this.
     pub fn size(&self) -> u64 {
         let Message { notification, route, content, fields, variables, .. } = &*self.message;
-        let pairs: usize = fields.iter().chain(variables).map(|(name, value)| name.len() + value.len()).sum();
+        let fields = fields.iter().map(|(name, json)| name.len() + json.len());
+        let pairs: usize = fields.chain(variables.iter().map(|(name, text)| name.len() + text.len())).sum();
         let kept = self.kept.as_ref().map_or(0, |kept| kept.size());
         kept + (Self::OVERHEAD + notification.len() + route.topic.len() + content.len() + pairs) as u64
     }

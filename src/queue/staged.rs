@@ -6,9 +6,11 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use redb::{BackendError, StorageBackend};
+
+use crate::system::lock;
 
 #[derive(Clone, Debug)]
 pub struct Staged(Arc<(File, Mutex<Option<Stage>>)>);
@@ -52,7 +54,7 @@ impl Staged {
     }
 
     fn stage(&self) -> MutexGuard<'_, Option<Stage>> {
-        self.0.1.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.1)
     }
 }
 

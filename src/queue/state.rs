@@ -97,7 +97,7 @@ pub struct SavedExchange {
     pub accepted: bool,
     pub lane: LaneId,
     /// Empty for a packet id that is only being cleared.
-    pub members: Vec<Position>,
+    pub members: Arc<[Position]>,
     pub bundled: bool,
     pub settled: Option<u64>,
 }

@@ -7,6 +7,7 @@ use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable, StorageBack
 use super::format::{self, Header};
 use super::{
     Change, Done, Entry, Error, Job, Key, LaneId, Page, PageRequest, Position, QueueName, Reading, Record, Saved,
+    triggers, write,
 };
 
 const ROWS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("plantpost");
@@ -25,10 +26,9 @@ impl Store {
     /// Makes an empty queue on an empty back end.
     pub fn create(backend: impl StorageBackend, queue_id: u64) -> Result<Self, Error> {
         let store = Self::open(backend)?;
-        let mut row = Vec::new();
-        format::encode(&Header { version: format::VERSION, queue_id }, &mut row);
+        let header = Header { version: format::VERSION, queue_id };
         let transaction = store.database.begin_write()?;
-        transaction.open_table(ROWS)?.insert(&[format::HEADER][..], &row[..])?;
+        write::put(&mut transaction.open_table(ROWS)?, &[format::HEADER], Some(&header))?;
         transaction.commit()?;
         Ok(store)
     }
@@ -70,7 +70,7 @@ impl Store {
     fn commit(&mut self, changes: &[Change], quick_repair: bool) -> Result<(), Error> {
         let mut transaction = self.database.begin_write()?;
         transaction.set_quick_repair(quick_repair);
-        super::write::write(&mut transaction.open_table(ROWS)?, changes)?;
+        write::write(&mut transaction.open_table(ROWS)?, changes)?;
         Ok(transaction.commit()?)
     }
 
@@ -91,14 +91,15 @@ fn load(rows: &Rows) -> Result<Saved, Error> {
     if version > format::VERSION {
         return Err(Error::Newer(version));
     }
-    let mut saved = Saved { queue_id, ..Saved::default() };
-    for row in rows.range(&[format::LEDGER][..]..&[format::RECORD][..])? {
+    let mut saved = Saved { queue_id, triggers: triggers::load(rows)?, ..Saved::default() };
+    let between = |first: u8, end: u8| rows.range(&[first][..]..&[end][..]);
+    for row in between(format::LEDGER, format::TRIGGER)?.chain(between(format::RETAINED, format::TRIGGER_LOG)?) {
         let (key, row) = row?;
         load_row(&mut saved, key.value(), row.value())?;
     }
     for &(lane, _) in saved.lanes.iter().filter(|(_, state)| state.kind.queue() == QueueName::Main) {
         let exchanges = saved.sessions.values().flat_map(|session| &session.exchanges);
-        let claimed = exchanges.filter(|exchange| exchange.lane == lane).flat_map(|exchange| &exchange.members);
+        let claimed = exchanges.filter(|exchange| exchange.lane == lane).flat_map(|exchange| &*exchange.members);
         let faulty = saved.ledger.fault.iter().filter(|fault| fault.key.lane == lane).map(|fault| &fault.key.position);
         let through = claimed.chain(faulty).copied().max().unwrap_or(0);
         saved.heads.push(page(rows, PageRequest { from: Key { lane, position: 0 }, bytes: 1 }, through)?);
@@ -111,7 +112,7 @@ fn load_row(saved: &mut Saved, key: &[u8], row: &[u8]) -> Result<(), Error> {
         Some(format::LEDGER) => saved.ledger = format::decode(row)?,
         Some(format::SESSION) => drop(saved.sessions.insert(format::text(key)?.into(), format::decode(row)?)),
         Some(format::LANE) => saved.lanes.push((format::number(key)?, format::decode(row)?)),
-        Some(format::TRIGGER) => saved.triggers.push((format::text(key)?.into(), format::decode(row)?)),
+
         Some(format::RETAINED) if let Some((destination, topic)) = format::text(key)?.rsplit_once('\0') => {
             saved.retained.insert((destination.into(), topic.into()), format::decode(row)?);
         }

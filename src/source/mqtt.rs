@@ -16,6 +16,7 @@ use crate::clock::sleep_until;
 use crate::document::{Interchange, LARGEST, Note, Origin};
 use crate::message::{Qos, new_uuid};
 use crate::mqtt::{self, Arrival, Event, Greeting, PacketId, Session, Transport};
+use crate::system;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -158,8 +159,8 @@ impl Subscriber {
 
 pub async fn run(Assignment { name, settings, link, .. }: Assignment<Settings>) {
     let Some(recalled) = link.recall().await else { return };
-    let seed = getrandom::u64().unwrap_or_else(|_| fastrand::u64(..));
-    let subscriber = Subscriber::new(&name, settings, recalled, seed, Instant::now());
+
+    let subscriber = Subscriber::new(&name, settings, recalled, system::seed(), Instant::now());
     let mut driver = Driver { subscriber, transport: Transport::default(), barrier: None };
     tokio::select! {
         biased;

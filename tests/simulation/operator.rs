@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use plantpost::agent::Request;
-use plantpost::dispatch::{Act, Author, Cursor, Selection, Verb};
+use plantpost::dispatch::{Act, Author, Selection, Verb};
 use plantpost::queue::{Filter, QueueName};
 use tokio::sync::oneshot;
 use uuid::Uuid;
@@ -71,8 +71,7 @@ impl World<'_> {
         if force {
             self.checker.session_may_be_abandoned();
         }
-        let selection =
-            Selection { queue, filter: Filter { uuids, ..Filter::default() }, cursor: Cursor::default(), most: 1000 };
+        let selection = Selection::new(queue, Filter { uuids, ..Filter::default() });
         self.ask(Request::Select(selection.into(), Some(Act { verb, force, author: author() })), "");
     }
 

@@ -253,10 +253,7 @@ impl<'a> World<'a> {
         agent.core.set_time(self.now);
         input(&mut agent.core);
         agent.core.advance();
-        // The process exits, even if an operator removes the message first.
-        if agent.core.dispatch().fault().is_some() {
-            agent.core.stop();
-        }
+
         while let Some((_, acknowledge)) = agent.core.poll_acknowledge() {
             agent.source.acknowledge(acknowledge);
         }

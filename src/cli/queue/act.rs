@@ -8,11 +8,12 @@ use base64::Engine as _;
 use uuid::Uuid;
 
 use super::look;
-use super::select::{Progress, Select, selection, walk};
+use super::select::{Progress, Select, walk};
 use crate::agent::{Applied, Client};
 use crate::cli::{Failure, Outcome, agent_file, operator, output};
 use crate::dispatch::{Selection, Verb};
 use crate::queue::QueueName;
+use crate::words;
 
 const PREVIEWED: usize = 5;
 
@@ -51,7 +52,7 @@ fn said_when_done(verb: Verb) -> &'static str {
 }
 
 fn messages(count: u64) -> String {
-    format!("{count} message{}", if count == 1 { "" } else { "s" })
+    words::count(count, "message")
 }
 
 pub fn run(verb: Verb, Args { mut select, reason, yes, force }: Args, file: Option<&Path>) -> Outcome {
@@ -70,7 +71,7 @@ pub fn run(verb: Verb, Args { mut select, reason, yes, force }: Args, file: Opti
         agent_file::load(&select.agent)?;
     }
     let mut selections: Vec<_> =
-        select.queues(&queues).into_iter().map(|it| selection(it, select.filter(), Selection::STEP)).collect();
+        select.queues(&queues).into_iter().map(|it| Selection::new(it, select.filter())).collect();
     let is_destructive = force || verb != Verb::Retry;
     let count = if is_destructive || !select.uuids.is_empty() {
         preview(&mut client, &name, &select, &mut selections)?
@@ -137,13 +138,17 @@ fn preview(
         if !select.uuids.is_empty() && unfound.is_empty() {
             break;
         }
-        let (mut count, mut shown) = (0, Vec::new());
+        let (mut count, mut shown, is_whole) = (0, Vec::new(), selection.is_whole_queue());
+        selection.listed = PREVIEWED.max(select.uuids.len());
         walk(client, &mut selection, |step| {
-            count += step.found.len() as u64;
+            count += step.matched as u64;
             step.found.iter().for_each(|listed| _ = unfound.remove(&listed.uuid));
             shown.extend(step.found.into_iter().take(PREVIEWED - shown.len()));
-            Ok(true)
+            Ok(!is_whole)
         })?;
+        if is_whole {
+            count = operator::status(client)?.delivery.count(selection.queue);
+        }
         if let Some(first) = shown.first() {
             let part = if count > shown.len() as u64 { ", beginning with" } else { "" };
             writeln!(std::io::stdout(), "To {name}: {} in the {} queue{part}", messages(count), selection.queue)?;
@@ -158,16 +163,10 @@ fn preview(
 }
 
 fn confirm(wanted: bool) -> Outcome {
-    if !wanted || !std::io::stdin().is_terminal() {
+    if !wanted || !std::io::stdin().is_terminal() || output::agrees("Go ahead?")? {
         return Ok(());
     }
-    eprint!("Go ahead? [y/N] ");
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(Failure::general("Nothing was changed.")),
-    }
+    Err(Failure::general("Nothing was changed."))
 }
 
 /// Why some messages did not change.

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::json;
 
-use super::select::{Select, selection, walk};
+use super::select::{Select, walk};
 use crate::cli::{Failure, Outcome, operator, output};
-use crate::clock;
 use crate::dispatch::{Listed, Particulars, Selection};
 use crate::queue::{Position, QueueName};
+use crate::{clock, words};
 
 /// How many rows a table has unless told otherwise.
 const SCREEN: usize = 50;
@@ -61,12 +61,14 @@ fn each_step(
     select: &Select,
     after: Option<Position>,
     mut limit: usize,
+    with_payloads: bool,
     mut each: impl FnMut(Vec<Listed>) -> Outcome,
 ) -> Result<Option<Position>, Failure> {
     let (mut client, mut filter) = (operator::client(&select.agent)?, select.filter());
     let (mut last, mut has_more) = (None, false);
     for queue in select.queues(&QueueName::ALL) {
-        let mut selection = selection(queue, filter.clone(), limit.saturating_add(1).min(Selection::STEP));
+        let most = limit.saturating_add(1).min(Selection::STEP);
+        let mut selection = Selection { most, with_payloads, ..Selection::new(queue, filter.clone()) };
         selection.cursor.from = after.map_or(0, |position| position.saturating_add(1));
         walk(&mut client, &mut selection, |mut step| {
             has_more = step.found.len() > limit;
@@ -91,9 +93,9 @@ pub fn missing(uuids: impl Iterator<Item = impl ToString>) -> Failure {
 pub fn list(args: &ListArgs) -> Outcome {
     let limit = args.limit.unwrap_or(if args.json || args.select.all { usize::MAX } else { SCREEN });
     let mut count = 0;
-    let more = each_step(&args.select, args.after, limit, |mut found| {
+    let more = each_step(&args.select, args.after, limit, false, |found| {
         count += found.len();
-        found.iter_mut().for_each(|listed| (listed.payload, listed.particulars.payload_base64) = (None, None));
+
         if args.json { write_lines(&mut std::io::stdout().lock(), &found) } else { table(&found) }
     })?;
     match more {
@@ -141,7 +143,7 @@ fn message_table(messages: &[&Listed]) -> Outcome {
 }
 
 fn write_lines(out: &mut dyn Write, messages: &[Listed]) -> Outcome {
-    let mut out = BufWriter::new(out);
+    let mut out = BufWriter::with_capacity(64 << 10, out);
     for listed in messages {
         serde_json::to_writer(&mut out, listed).map_err(std::io::Error::from)?;
         out.write_all(b"\n")?;
@@ -160,7 +162,7 @@ fn write_payloads(out: &mut dyn Write, found: &[Listed]) -> Outcome {
 /// With no selection, shows the first message.
 pub fn show(args: &ShowArgs) -> Outcome {
     let (mut out, mut count) = (std::io::stdout().lock(), 0);
-    each_step(&args.select, None, if args.select.is_given() { usize::MAX } else { 1 }, |found| {
+    each_step(&args.select, None, if args.select.is_given() { usize::MAX } else { 1 }, true, |found| {
         count += found.len();
         if args.json {
             return write_lines(&mut out, &found);
@@ -192,19 +194,19 @@ pub fn export(args: &ExportArgs) -> Outcome {
     }
     let write = if args.raw { write_payloads } else { write_lines };
     let Some(path) = &args.output else {
-        return each_step(&args.select, None, usize::MAX, |found| write(&mut std::io::stdout().lock(), &found))
+        return each_step(&args.select, None, usize::MAX, true, |found| write(&mut std::io::stdout().lock(), &found))
             .map(drop);
     };
     let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
     let mut file = file.map_err(|cause| Failure::general(format!("cannot create {}: {cause}", path.display())))?;
     let mut count = 0;
-    each_step(&args.select, None, usize::MAX, |found| {
+    each_step(&args.select, None, usize::MAX, true, |found| {
         count += found.len();
         write(&mut file, &found)
     })?;
     // An export is often followed by a delete.
     file.sync_all()?;
-    eprintln!("Wrote {count} messages to {}.", path.display());
+    eprintln!("Wrote {} to {}.", words::count(count as u64, "message"), path.display());
     Ok(())
 }
 

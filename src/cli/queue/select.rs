@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::agent::Client;
 use crate::cli::{Failure, Outcome};
-use crate::dispatch::{Cursor, Selection, Step};
+use crate::dispatch::{Selection, Step};
 use crate::queue::{Filter, QueueName};
 
 #[derive(clap::Args)]
@@ -79,10 +79,6 @@ impl Select {
             None => searched.to_vec(),
         }
     }
-}
-
-pub fn selection(queue: QueueName, filter: Filter, most: usize) -> Selection {
-    Selection { queue, filter, cursor: Cursor::default(), most }
 }
 
 /// Takes steps until the selection ends or `each` says to stop.

@@ -38,10 +38,10 @@ pub fn read(tag: Section<'_>, common: &mut Settings, order: Order) -> Option<Own
     }
     if address.bit.is_some() {
         tag.forbid(&["bit"], "is in the address already");
-        common.conversion.bit = address.bit;
+        common.conversion_mut().bit = address.bit;
     }
     check_conversion(tag, common, format);
-    common.conversion.invalid.iter_mut().for_each(|value| fit_invalid(tag, value, format));
+    common.conversion_mut().invalid.iter_mut().for_each(|value| fit_invalid(tag, value, format));
     Some(Own { address, format, order })
 }
 

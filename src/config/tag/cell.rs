@@ -1,15 +1,9 @@
 //! One cell of a tag list, as people and spreadsheets write it. What could be read two ways is an error.
 
+use crate::config::item::loose_integer;
 use crate::config::{Data, Entry, Node, Place, Problems};
 pub use crate::pipeline::bare;
 use crate::pipeline::may_be_grouped;
-
-pub fn integer(text: &str) -> Option<i128> {
-    match text.trim().to_ascii_lowercase().strip_prefix("0x") {
-        Some(digits) => i128::from_str_radix(digits, 16).ok(),
-        None => text.trim().parse().ok(),
-    }
-}
 
 pub fn node(key: &str, text: &str, place: Place, separator: u8, problems: &Problems) -> Node {
     let data = match key {
@@ -51,7 +45,7 @@ fn values(text: &str, place: &Place) -> Result<Data, String> {
 
 /// `0=stopped; 1=running`, or with commas between.
 fn names(text: &str, place: &Place) -> Result<Data, String> {
-    let starts_pair = |part: &str| part.split_once('=').is_some_and(|(number, _)| integer(number).is_some());
+    let starts_pair = |part: &str| part.split_once('=').is_some_and(|(number, _)| loose_integer(number).is_some());
     let separators: &[char] = if text.split(',').all(starts_pair) { &[';', '|', '\n', ','] } else { &[';', '|', '\n'] };
     let entry = |pair: &str| {
         let (number, name) = pair.split_once('=')?;

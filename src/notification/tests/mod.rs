@@ -24,7 +24,7 @@ fn catalog() -> Arc<Catalog> {
         unit,
         kind: Kind::Unknown,
         deadband: (name == "level").then_some(0.5),
-        meta: Vec::from_iter((name == "alarm_1").then(|| ("text".into(), "Door open".into()))),
+        meta: Box::from_iter((name == "alarm_1").then(|| ("text".into(), "Door open".into()))),
     };
     let source = |name: &str, units: &[&str], tags: &[&str]| SourceInfo {
         name: name.into(),

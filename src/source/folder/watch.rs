@@ -13,6 +13,7 @@ use super::Settings;
 use super::files::{self, Found};
 use crate::document::{Interchange, Note};
 use crate::message::new_uuid;
+use crate::system;
 
 /// What programs call a file while they write it.
 const TEMPORARY: [&str; 6] = [".*", "~*", "*.tmp", "*.part", "*.filepart", "Thumbs.db"];
@@ -85,7 +86,7 @@ impl Watch {
             next_look: Instant::now(),
             problems: Vec::new(),
             is_reachable: false,
-            random: fastrand::Rng::with_seed(getrandom::u64().unwrap_or_else(|_| fastrand::u64(..))),
+            random: fastrand::Rng::with_seed(system::seed()),
         }
     }
 

@@ -4,12 +4,14 @@ use std::time::{Duration, Instant};
 
 use super::Settings;
 use super::scan::{Changes, Scan};
-use super::schedule::Timer;
-use crate::catalog::TagIndex;
 
-/// A poll counts as too fast from the third overrun in a row, until ten cycles in a row are on time.
+use crate::catalog::TagIndex;
+use crate::clock::Timer;
+
+/// A poll counts as too fast from the third overrun in a row, until it has been on time for a minute.
+/// A marginal line is then one problem in the log, and not a new one every few cycles.
 const TOO_FAST_AFTER: u32 = 3;
-const SOUND_AFTER: u32 = 10;
+const SOUND_AFTER: Duration = Duration::from_secs(60);
 
 /// The tags that have one `poll`.
 pub struct Group {
@@ -26,7 +28,7 @@ pub struct Group {
 impl Group {
     fn judge(&mut self, overran: bool) {
         self.doubts = if overran == self.too_fast { 0 } else { self.doubts + 1 };
-        if self.doubts == if self.too_fast { SOUND_AFTER } else { TOO_FAST_AFTER } {
+        if self.doubts >= TOO_FAST_AFTER && (overran || self.timer.every * self.doubts >= SOUND_AFTER) {
             (self.too_fast, self.doubts) = (overran, 0);
         }
     }
@@ -160,6 +162,7 @@ mod tests {
         };
         assert_eq!(run(&[0, 2, 3, 1, 2]), (4, None));
         assert_eq!(run(&[2, 2, 1, 1]), (6, Some(SECOND)));
-        assert_eq!(run(&[1; 8]), (6, None));
+        assert_eq!(run(&[1; 57]), (6, Some(SECOND)));
+        assert_eq!(run(&[1]), (6, None));
     }
 }

@@ -6,7 +6,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, ready};
 
 use futures_util::FutureExt as _;
@@ -15,6 +15,7 @@ use tokio::net::TcpStream;
 use tokio_serial::{SerialPortBuilderExt as _, StopBits};
 
 use super::{Line, Parity};
+use crate::system::lock;
 
 /// A TCP frame starts with its transaction, its protocol and the length of the rest, two bytes each.
 const HEADER: usize = 6;
@@ -69,7 +70,7 @@ impl Port {
     }
 
     fn lock(&self) -> MutexGuard<'_, Shared> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

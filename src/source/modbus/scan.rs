@@ -137,7 +137,7 @@ impl Scan {
         }
         let stale = Reading::bad(Quality::STALE);
         for (slot, tag) in self.wanted.iter().enumerate() {
-            if self.latest.get(slot).is_some_and(|reading| reading.quality == Quality::Good) {
+            if self.latest.get(slot).quality == Quality::Good {
                 self.latest.update(slot, &stale);
                 changes.push((*tag, stale.clone()));
             }
@@ -146,8 +146,7 @@ impl Scan {
 
     /// One for each wanted tag, in order.
     pub fn readings(&self) -> Vec<Reading> {
-        let reading = |slot| self.latest.get(slot).cloned().unwrap_or(Reading::bad(Quality::NOT_READ_YET));
-        (0..self.wanted.len()).map(reading).collect()
+        (0..self.wanted.len()).map(|slot| self.latest.get(slot)).collect()
     }
 
     pub fn bad_tags(&self) -> usize {

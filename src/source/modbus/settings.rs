@@ -242,7 +242,7 @@ mod tests {
     #[test]
     fn a_bit_of_a_wide_value_is_written_where_its_order_puts_it() {
         let mut tag = Tag { order: Order::Dcba, ..Tag::holding(10, Format::U32) };
-        tag.common.conversion.bit = Some(16);
+        tag.common.conversion_mut().bit = Some(16);
         assert_eq!(tag.write(&Value::Bool(true)), Ok(Request::WriteBits { offset: 11, mask: 0x0100, set: true }));
         assert!(tag.write(&Value::Int(1)).is_err());
     }

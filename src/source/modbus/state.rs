@@ -6,9 +6,10 @@ use std::time::Instant;
 use super::cycles::Cycles;
 use super::request::Reply;
 use super::scan::Scan;
-use super::schedule::Timer;
+
 use super::{Fault, Settings};
 use crate::catalog::{HandshakeTags, TagIndex};
+use crate::clock::Timer;
 use crate::source::handshake::Handshake;
 use crate::source::tag::Pulse;
 

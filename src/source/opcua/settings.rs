@@ -18,7 +18,7 @@ pub struct Settings {
     /// Values that the server is asked to keep for each node between two publishes.
     pub queue_size: u32,
     pub shared: tag::Shared,
-    pub tags: Vec<Tag>,
+    pub tags: Arc<[Tag]>,
     pub events: Vec<Events>,
 }
 

@@ -1,36 +1,36 @@
 //! Change detection.
 
 use crate::catalog::TagIndex;
+use crate::packed::Packed;
 use crate::value::{Quality, Reading};
 
 /// The last reading that was reported for each tag of a source.
 #[derive(Clone, Debug)]
 pub struct Latest {
-    readings: Vec<Option<Reading>>,
+    readings: Vec<Packed>,
     bad: usize,
 }
 
 impl Latest {
     pub fn new(tags: usize) -> Self {
-        Self { readings: vec![None; tags], bad: 0 }
+        Self { readings: vec![Packed::default(); tags], bad: 0 }
     }
 
-    /// Keeps `reading`, and says whether it is the tag's first or differs in value or quality.
-    /// A new timestamp alone is no change.
+    /// Keeps `reading` if it is a change, and says whether it is.
     pub fn update(&mut self, tag: TagIndex, reading: &Reading) -> bool {
         let is_bad = |reading: &Reading| matches!(reading.quality, Quality::Bad(_));
         let last = &mut self.readings[tag];
-        if last.as_ref().is_some_and(|last| last.quality == reading.quality && last.value == reading.value) {
+        if !last.is_changed_by(reading) {
             return false;
         }
         self.bad += usize::from(is_bad(reading));
-        self.bad -= usize::from(last.as_ref().is_some_and(is_bad));
-        *last = Some(reading.clone());
+        self.bad -= usize::from(!last.is_empty() && is_bad(&last.reading()));
+        *last = Packed::new(reading);
         true
     }
 
-    pub fn get(&self, tag: TagIndex) -> Option<&Reading> {
-        self.readings[tag].as_ref()
+    pub fn get(&self, tag: TagIndex) -> Reading {
+        self.readings[tag].reading()
     }
 
     /// How many tags are bad now.

@@ -21,14 +21,19 @@ pub struct Settings {
     pub name: Arc<str>,
     /// Replaces the source's `poll`.
     pub poll: Option<Duration>,
-    pub conversion: Conversion,
+    /// Most tags of a long list have the same as others.
+    pub conversion: Arc<Conversion>,
     pub deadband: Option<f64>,
-    pub meta: Vec<(Arc<str>, Arc<str>)>,
+    pub meta: Box<[(Arc<str>, Arc<str>)]>,
 }
 
 impl Settings {
     pub fn named(name: &str) -> Self {
         Self { name: name.into(), ..Self::default() }
+    }
+
+    pub fn conversion_mut(&mut self) -> &mut Conversion {
+        Arc::make_mut(&mut self.conversion)
     }
 
     /// The catalog's entry for a tag whose device holds a value of the kind `raw`.

@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
-use super::{Console, Line, Site, http, whole};
+use super::{Console, Line, Site, whole};
 use crate::support::agent::Ran;
+use crate::support::http;
 use crate::support::{Agent, Process, free_port, plantpost};
 
 #[test]

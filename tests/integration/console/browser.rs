@@ -6,7 +6,7 @@ use std::process::Command;
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 
-use super::http;
+use crate::support::http;
 use crate::support::{Process, free_port, wait_for, wait_for_port, wait_until};
 
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \

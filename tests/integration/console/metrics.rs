@@ -6,7 +6,8 @@ use std::net::{TcpListener, TcpStream};
 
 use rustix::process::Signal;
 
-use super::{Line, http};
+use super::Line;
+use crate::support::http;
 use crate::support::{free_port, wait_for, wait_until};
 
 fn line(port: u16) -> Line {

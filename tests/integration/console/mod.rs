@@ -3,7 +3,7 @@
 mod access;
 mod agents;
 mod browser;
-mod http;
+
 mod metrics;
 mod page;
 
@@ -12,7 +12,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::modbus::peer::Peer;
-use crate::support::{Agent, Mosquitto, Process, plantpost, wait_for};
+use crate::support::{Agent, Mosquitto, Process, http, plantpost, wait_for};
 
 /// A console as one role sees it.
 pub struct Site {

@@ -215,13 +215,12 @@ impl Items {
 
     /// Looks at the broken items with a Read, which is safe to lose, and makes those anew that have changed.
     pub async fn retry(&mut self, session: &Session, reporter: &Reporter<'_>) -> Result<Vec<Change>, Error> {
-        let raw = reporter.table.raw();
-        if self.broken.iter().any(|index| raw[*index].quality == Sample::MISFIT) {
+        let raw = |index: &ItemIndex| reporter.table.raw_quality(*index);
+        if self.broken.iter().any(|index| raw(index) == Sample::MISFIT) {
             session.forget_types();
         }
         let samples = session.read(&reporter.layout.nodes(self.broken.iter().copied())).await?;
-        let changed =
-            self.broken.iter().zip(samples).filter(|(index, now)| now.reading.quality != raw[**index].quality);
+        let changed = self.broken.iter().zip(samples).filter(|(index, now)| now.reading.quality != raw(index));
         let items: Vec<ItemIndex> = changed.map(|(index, _)| *index).collect();
         let old: Vec<u32> = items.iter().filter_map(|index| Some(self.monitored[*index].take()?.id)).collect();
         self.in_doubt = !old.is_empty();

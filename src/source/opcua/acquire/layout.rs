@@ -86,10 +86,9 @@ impl<'a> Layout<'a> {
         self.items.iter().map(|item| item.poll).min().unwrap_or(self.settings.shared.poll)
     }
 
-    /// `raw` has a reading for each item.
-    pub(super) fn convert(&self, derived: &Derived, raw: &[Reading]) -> Reading {
+    pub(super) fn convert(&self, derived: &Derived, raw: impl Fn(ItemIndex) -> Reading) -> Reading {
         let apply = |tag: TagIndex, item: ItemIndex, exponent| {
-            self.settings.tags[tag].common.conversion.apply(raw[item].clone(), exponent)
+            self.settings.tags[tag].common.conversion.apply(raw(item), exponent)
         };
         let exponent = derived.exponent.map(|(tag, item)| apply(tag, item, None));
         apply(derived.tag, derived.item, exponent.as_ref())

@@ -5,25 +5,15 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use super::{CHECK_EVERY, ItemIndex, Reporter};
-use crate::clock::sleep_until;
+use crate::clock::{Timer, sleep_until};
 use crate::source::opcua::Error;
 use crate::source::opcua::session::Session;
 use crate::source::opcua::wire::Sample;
 
 /// The items of one interval.
 struct Group {
-    every: Duration,
-    due: Instant,
+    timer: Timer,
     items: Vec<ItemIndex>,
-}
-
-impl Group {
-    /// Keeps to the grid that the first cycle laid down. Returns the cycles that were missed.
-    fn advance(&mut self, now: Instant) -> u32 {
-        let missed = (now.duration_since(self.due).as_nanos() / self.every.as_nanos()) as u32;
-        self.due += self.every * missed.saturating_add(1);
-        missed
-    }
 }
 
 pub async fn poll(session: &Session, reporter: &mut Reporter<'_>) -> Result<Infallible, Error> {
@@ -33,12 +23,13 @@ pub async fn poll(session: &Session, reporter: &mut Reporter<'_>) -> Result<Infa
     }
     by_interval.entry(reporter.layout.fastest()).or_default();
     let start = Instant::now();
-    let mut groups: Vec<_> = by_interval.into_iter().map(|(every, items)| Group { every, due: start, items }).collect();
+    let mut groups: Vec<_> =
+        by_interval.into_iter().map(|(every, items)| Group { timer: Timer { every, due: start }, items }).collect();
     let mut check_at = start + CHECK_EVERY;
     loop {
         cycle(session, reporter, &mut groups).await?;
         if Instant::now() >= check_at {
-            if reporter.table.raw().iter().any(|reading| reading.quality == Sample::MISFIT) {
+            if (0..reporter.layout.items.len()).any(|item| reporter.table.raw_quality(item) == Sample::MISFIT) {
                 session.forget_types();
             }
             session.refresh_namespaces().await?;
@@ -46,24 +37,25 @@ pub async fn poll(session: &Session, reporter: &mut Reporter<'_>) -> Result<Infa
         }
         tokio::select! {
             error = session.channel.ended() => return Err(error),
-            () = sleep_until(groups.iter().map(|group| group.due).chain([check_at]).min()) => {}
+            () = sleep_until(groups.iter().map(|group| group.timer.due).chain([check_at]).min()) => {}
         }
     }
 }
 
 async fn cycle(session: &Session, reporter: &mut Reporter<'_>, groups: &mut [Group]) -> Result<(), Error> {
     let start = Instant::now();
-    let due: Vec<&mut Group> = groups.iter_mut().filter(|group| group.due <= start).collect();
+    let due: Vec<&mut Group> = groups.iter_mut().filter(|group| group.timer.due <= start).collect();
     if due.is_empty() {
         return Ok(());
     }
     let items: Vec<ItemIndex> = due.iter().flat_map(|group| &group.items).copied().collect();
     let samples = session.read(&reporter.layout.nodes(items.iter().copied())).await?;
-    let (took, overruns) = (start.elapsed(), due.into_iter().map(|group| group.advance(start)).max().unwrap_or(0));
+    let (took, overruns) =
+        (start.elapsed(), due.into_iter().filter_map(|group| group.timer.fire(start)).max().unwrap_or(0));
     reporter.status.connected(session);
     reporter.status.update(|health| {
         health.cycle_ms = Some(took.as_secs_f64() * 1000.0);
-        health.overruns += u64::from(overruns);
+        health.overruns += overruns;
     });
     reporter.report(items.into_iter().zip(samples.into_iter().map(|sample| sample.reading)).collect(), true).await;
     reporter.show_bad_tags(session);

@@ -1,7 +1,7 @@
 //! Keeps a source's [`Health`], and logs each problem when it starts.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::{Timestamp, Unit};
@@ -11,6 +11,7 @@ use tracing::{info, warn};
 use crate::source::Health;
 use crate::source::opcua::Node;
 use crate::source::opcua::session::Session;
+use crate::system::lock;
 use crate::value::Quality;
 
 /// How long a gap stays among the problems. The count of gaps stays for good.
@@ -65,7 +66,7 @@ impl<'a> Status<'a> {
 
     /// Replaces the problems of one topic.
     pub fn set(&self, topic: Topic, lines: Vec<String>) {
-        let mut problems = self.problems.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut problems = lock(&self.problems);
         let old_gap = problems.get_mut(&Topic::Gap).filter(|gap| gap.since.is_some_and(|at| at.elapsed() > GAP_SHOWN));
         let expired = old_gap.map(std::mem::take).is_some();
         let spell = problems.entry(topic).or_default();

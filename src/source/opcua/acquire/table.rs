@@ -7,15 +7,16 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Change, Layout};
+use super::{Change, ItemIndex, Layout};
 use crate::catalog::TagIndex;
 use crate::event::Event;
+use crate::packed::Packed;
 use crate::source::tag::{Latest, Timestamps};
 use crate::value::{Quality, Reading};
 
 pub struct Table<'a> {
     layout: &'a Layout<'a>,
-    raw: Vec<Reading>,
+    raw: Vec<Packed>,
     reported: Latest,
     /// What was last reported does not come from `raw`: before the first event, and in an outage.
     hidden: bool,
@@ -25,7 +26,7 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub fn new(layout: &'a Layout<'a>) -> Self {
-        let raw = vec![Reading::bad(Quality::NOT_READ_YET); layout.items.len()];
+        let raw = vec![Packed::new(&Reading::bad(Quality::NOT_READ_YET)); layout.items.len()];
         Self { layout, raw, reported: Latest::new(layout.settings().tags.len()), hidden: true, bad: BTreeSet::new() }
     }
 
@@ -33,8 +34,8 @@ impl<'a> Table<'a> {
         self.hidden
     }
 
-    pub fn raw(&self) -> &[Reading] {
-        &self.raw
+    pub fn raw_quality(&self, item: ItemIndex) -> Quality {
+        self.raw[item].reading().quality
     }
 
     pub fn bad_count(&self) -> usize {
@@ -42,7 +43,7 @@ impl<'a> Table<'a> {
     }
 
     pub fn bad_tags(&self) -> impl ExactSizeIterator<Item = (TagIndex, Quality)> {
-        self.bad.iter().map(|&tag| (tag, self.reported.get(tag).map_or(Quality::NOT_READ_YET, |last| last.quality)))
+        self.bad.iter().map(|&tag| (tag, self.reported.get(tag).quality))
     }
 
     /// `None` if there is nothing to tell. The event's time is that of its newest change.
@@ -52,11 +53,11 @@ impl<'a> Table<'a> {
             if self.layout.settings().shared.timestamps == Timestamps::Agent {
                 reading.time = None;
             }
-            if reading.value != self.raw[item].value || reading.quality != self.raw[item].quality {
+            if self.raw[item].is_changed_by(&reading) {
                 touched.extend(&self.layout.items[item].dependents);
                 time = time.max(reading.time);
             }
-            self.raw[item] = reading;
+            self.raw[item] = Packed::new(&reading);
         }
         let shown = std::mem::take(&mut self.hidden);
         if shown {
@@ -73,7 +74,7 @@ impl<'a> Table<'a> {
 
     fn refresh(&mut self, position: usize) -> Option<(TagIndex, Reading)> {
         let derived = &self.layout.tags[position];
-        let reading = self.layout.convert(derived, &self.raw);
+        let reading = self.layout.convert(derived, |item| self.raw[item].reading());
         match reading.quality {
             Quality::Bad(_) => self.bad.insert(derived.tag),
             _ => self.bad.remove(&derived.tag),
@@ -116,6 +117,10 @@ mod tests {
         }
     }
 
+    fn common(settings: &mut Settings, tag: TagIndex) -> &mut tag::Settings {
+        &mut std::sync::Arc::make_mut(&mut settings.tags)[tag].common
+    }
+
     fn values(table: &mut Table, changes: &[(usize, i128)]) -> Option<Vec<(TagIndex, Value)>> {
         let changes = changes.iter().map(|&(item, value)| (item, Reading::good(Value::Int(value)))).collect();
         Some(table.take(changes, false, NOW)?.changes.into_iter().map(|(tag, reading)| (tag, reading.value)).collect())
@@ -135,7 +140,7 @@ mod tests {
     #[test]
     fn bits_of_one_node_share_an_item_and_change_apart() {
         let mut settings = settings(&["i=1", "i=1"]);
-        (settings.tags[0].common.conversion.bit, settings.tags[1].common.conversion.bit) = (Some(0), Some(1));
+        [0, 1].into_iter().for_each(|tag| common(&mut settings, tag).conversion_mut().bit = Some(tag as u8));
         let layout = Layout::new(&settings, &[0, 1]);
         let mut table = Table::new(&layout);
         values(&mut table, &[(0, 0b01)]);
@@ -145,8 +150,8 @@ mod tests {
     #[test]
     fn an_exponent_is_read_as_often_as_its_tag_and_rescales_it() {
         let mut settings = settings(&["i=1", "i=2"]);
-        settings.tags[0].common.conversion.exponent = Some(1);
-        settings.tags[1].common.poll = Some(Duration::from_millis(10));
+        common(&mut settings, 0).conversion_mut().exponent = Some(1);
+        common(&mut settings, 1).poll = Some(Duration::from_millis(10));
         assert!(Layout::new(&settings, &[0, 1]).items.iter().all(|item| item.poll == Duration::from_millis(10)));
         let layout = Layout::new(&settings, &[0]);
         let mut table = Table::new(&layout);

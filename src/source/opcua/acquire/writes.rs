@@ -35,7 +35,7 @@ async fn read_converted(
     if settings.shared.timestamps == Timestamps::Agent {
         raw.iter_mut().for_each(|reading| reading.time = None);
     }
-    Ok((layout.tags.iter().map(|derived| layout.convert(derived, &raw)).collect(), builtins))
+    Ok((layout.tags.iter().map(|derived| layout.convert(derived, |item| raw[item].clone())).collect(), builtins))
 }
 
 /// `None` if that type cannot hold the value exactly.
@@ -68,7 +68,7 @@ async fn write(
 ) -> Result<(), String> {
     let Tag { node, common } = &settings.tags[tag];
     Tag::unwritable(common).map_or(Ok(()), Err)?;
-    let shown = serde_json::to_string(value).unwrap_or_default();
+    let shown = value.to_json();
     let value = variant(builtin, value).ok_or_else(|| format!("the data type of {node} cannot hold {shown}"))?;
     let id = node.resolve(&session.namespaces()).ok_or_else(|| format!("the namespace of {node} is gone"))?;
     session.write(id, value).await.map_err(|error| match error {

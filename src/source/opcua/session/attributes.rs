@@ -5,9 +5,10 @@ use opcua::types::{
     WriteRequest, WriteResponse, WriteValue,
 };
 
-use super::{Namespaces, Session, lock};
+use super::{Namespaces, Session};
 use crate::source::opcua::wire::{self, Sample, Types};
 use crate::source::opcua::{Error, Node};
+use crate::system::lock;
 use crate::value::{Quality, Value};
 
 pub fn value_of(node_id: NodeId) -> ReadValueId {

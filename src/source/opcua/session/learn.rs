@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use opcua::types::{AttributeId, NodeId, ObjectId, ReferenceTypeId, StructureDefinition, Variant};
 
-use super::{Session, lock};
+use super::Session;
 use crate::source::opcua::Error;
 use crate::source::opcua::error::unless_fault;
 use crate::source::opcua::wire::{self, Decoded, Sample, Structure, Type, Types};
+use crate::system::lock;
 
 /// Bounds on a type system that is endless or circular.
 const MOST_TYPES: usize = 2000;

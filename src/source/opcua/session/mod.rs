@@ -7,7 +7,7 @@ mod learn;
 mod view;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use opcua::core::RequestMessage;
 use opcua::types::{
@@ -22,6 +22,7 @@ use super::Error;
 use super::error::{off_thread, status_name};
 use super::security::Route;
 use super::wire::{self, Channel, Sample, Types};
+use crate::system::lock;
 use crate::value::Value;
 
 pub type Namespaces = Arc<[Arc<str>]>;
@@ -82,10 +83,6 @@ pub struct Session {
     handles: AtomicUsize,
     namespaces: Mutex<Namespaces>,
     types: Mutex<Types>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Session {

@@ -3,7 +3,7 @@
 //! Requests may overlap. When the connection ends, each of them fails with the cause.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
@@ -20,6 +20,7 @@ use super::{LARGEST_MESSAGE, parse};
 use crate::clock::sleep_until;
 use crate::source::opcua::error::off_thread;
 use crate::source::opcua::{Error, Url};
+use crate::system::lock;
 
 type Reply = oneshot::Sender<Answer>;
 
@@ -212,8 +213,4 @@ impl Connection {
         self.renew_at = Some(Instant::now() + lifetime.max(Duration::from_secs(1)) * 3 / 4);
         Ok(())
     }
-}
-
-fn lock(framer: &Mutex<Framer>) -> std::sync::MutexGuard<'_, Framer> {
-    framer.lock().unwrap_or_else(PoisonError::into_inner)
 }

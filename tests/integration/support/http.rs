@@ -6,7 +6,7 @@ use std::net::TcpStream;
 
 use serde_json::Value;
 
-use crate::support::PATIENCE;
+use super::PATIENCE;
 
 #[derive(Debug)]
 pub struct Response {

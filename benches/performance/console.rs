@@ -1,0 +1,34 @@
+//! The requests that the console's page makes.
+
+use serde_json::{Value, json};
+
+use crate::gauge::seconds;
+use crate::median;
+use crate::support::{Agent, Process, http, plantpost, wait_until};
+
+/// What each part of the page waits for, and how long.
+pub fn time(agent: &Agent) -> Vec<(&'static str, String)> {
+    let console = Process::start(plantpost().args(["console", "--listen", "127.0.0.1:0"]).arg(agent.file()));
+    let link = console.wait_for_line("operator:");
+    let (port, token) = link.rsplit_once(':').unwrap().1.split_once("/#token=").unwrap();
+    let ask = |name: &str, mut body: Value| {
+        body["agent"] = json!(agent.file());
+        let (line, bearer) = (format!("POST /api/{name}"), format!("Bearer {token}"));
+        http::request(port.parse().unwrap(), &line, &[("authorization", &bearer)], &body.to_string()).unwrap().json()
+    };
+    wait_until("the console to find the agent", || ask("view", json!({}))["agent"]["queued"].is_u64());
+    let messages = |purpose: &str, filter: Value| {
+        ask("messages", json!({ "queue": "main", "purpose": purpose, "most": 50, "filter": filter }))
+    };
+    let timed = |request: &dyn Fn()| format!("{:.0} ms", 1e3 * median(|| seconds(request)));
+    let all = || json!({ "uuids": [] });
+    vec![
+        ("console, the agent's page", timed(&|| drop(ask("view", json!({}))))),
+        ("console, a page of messages", timed(&|| assert_eq!(messages("list", all())["count"], 51))),
+        ("console, counting them all", timed(&|| assert!(messages("count", all())["next"].is_null()))),
+        (
+            "console, a step of a search that finds nothing",
+            timed(&|| assert_eq!(messages("list", json!({ "uuids": [], "topic": "none" }))["count"], 0)),
+        ),
+    ]
+}
