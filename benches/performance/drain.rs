@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use crate::backlog::{fill, idle_agent};
 use crate::bare::{self, Subscriber};
-use crate::gauge::commit_milliseconds;
 use crate::support::agent::Ran;
 use crate::support::{Link, Mosquitto, Process, free_port, plantpost};
 use crate::{fast_broker, median, report};
@@ -13,15 +12,10 @@ use crate::{fast_broker, median, report};
 const EOIO: &str = "eoio = true";
 
 fn drain(broker: &Mosquitto, url: &str, keys: [&str; 3], count: usize) -> f64 {
-    drain_timing_commits(broker, url, keys, count).0
-}
-
-/// Messages a second, and the milliseconds of a commit.
-fn drain_timing_commits(broker: &Mosquitto, url: &str, keys: [&str; 3], count: usize) -> (f64, f64) {
     let (agent, subscriber) = (idle_agent(url, keys), Subscriber::start(broker));
     fill(&agent, count);
     let _running = agent.start();
-    (subscriber.rate_of_each_once(count, keys[2].contains(EOIO)), commit_milliseconds(&agent))
+    subscriber.rate_of_each_once(count, keys[2].contains(EOIO))
 }
 
 fn share(rate: f64, of: f64, what: &str) -> String {
@@ -33,14 +27,8 @@ pub fn in_order() {
     let ceiling = median(|| bare::rate(&fast, 2, 1, 30_000));
     let rate = median(|| drain(&fast, &fast.url(), ["", "", EOIO], 30_000));
     report("EOIO backlog", format!("{rate:.0}/s"), share(rate, ceiling, "a bare publisher that waits for each PUBREC"));
-    let (on_stock, commit) = median(|| drain_timing_commits(&stock, &stock.url(), ["", "", EOIO], 30_000));
-    // Half of its window of 20 waits for the commit that is being written, while the other half gathers for the next.
-    let bound = share(on_stock, 10.0 / commit * 1e3, "ten messages a commit");
-    report(
-        "The same on a stock Mosquitto",
-        format!("{on_stock:.0}/s"),
-        format!("{}; {bound}", share(on_stock, rate, "that")),
-    );
+    let on_stock = median(|| drain(&stock, &stock.url(), ["", "", EOIO], 30_000));
+    report("The same on a stock Mosquitto", format!("{on_stock:.0}/s"), share(on_stock, rate, "that"));
     let over_tls = over_tls();
     report("The same over TLS", format!("{over_tls:.0}/s"), share(over_tls, rate, "plain TCP"));
 }

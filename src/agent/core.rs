@@ -74,7 +74,6 @@ impl Core {
             room: Room::Enough,
             gap: None,
             missed_before_reload: 0,
-
             commit_due: None,
             stopping: false,
             reloading: false,

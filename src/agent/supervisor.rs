@@ -158,7 +158,6 @@ impl Host<'_> {
             Ok(opened) => opened,
             Err(cause) => return Ok(Exit::Storage(cause)),
         };
-
         let mut core = Core::new(self.settings.clone(), saved, system::seed(), Now::read()).map_err(Error::Config)?;
         core.tap = self.tap.clone();
         self.unrecorded_losses.iter().for_each(|destination| core.dispatch().distrust(destination));

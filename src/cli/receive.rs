@@ -89,7 +89,6 @@ fn settings(args: Args) -> Result<consumer::Settings, String> {
     if protocol == Protocol::V311 && password.is_some() && username.is_none() {
         return Err("a password needs --username over MQTT 3.1.1".into());
     }
-
     Ok(consumer::Settings {
         mqtt: mqtt::Settings { protocol, client_id, username, password, tls, ..mqtt::Settings::new(endpoint) },
         topics: args.topics,

@@ -10,7 +10,6 @@ use tokio::sync::Semaphore;
 
 use super::chart::Chart;
 use super::job::Job;
-
 use super::memo::{Memo, Stamp, stamp};
 use crate::agent::{Client, Settings, Status, Tapped, Trouble};
 use crate::config::{self, Location};

@@ -1,21 +1,18 @@
 //! Chooses the messages that get packet ids, a little ahead of their sending, so that one commit serves many.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use super::lane::{Entry, Lane, State};
 use super::outlet::Cargo;
-use super::{Dispatch, NEVER, retained, sweep};
+use super::{Dispatch, retained, sweep};
 use crate::queue::{Age, Key, LaneId, LaneKind, Position, Record, after};
 
 /// Enough to keep a lane busy for as long as a commit takes.
 const AHEAD: usize = 64;
 /// How many messages go out while receipts are overdue.
 const PROBE: usize = 32;
-/// How far a non-EOIO bundle looks for messages to its topic.
-const BUNDLE_SEARCH: usize = 4096;
-/// More than the envelope adds to a message, beyond the names in it.
-const ENVELOPE: usize = 128;
 
 /// Which messages may be claimed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,7 +82,7 @@ impl Dispatch {
 
     fn claim_parallel(&mut self, index: usize, before: Position) {
         let outlet = &self.outlets[index];
-        let mut lanes = self.backlog.main_ids(|lane| outlet.is_online() && lane.serves(&outlet.destination.name));
+        let lanes = self.backlog.main_ids(|lane| outlet.is_online() && lane.serves(&outlet.destination.name));
         // Claims that wait out a refusal are the oldest, and must not keep others from being made.
         let claimed = lanes.iter().map(|id| &self.backlog.lanes()[id]).map(|lane| {
             let waiting = lane.unsent.iter().take_while(|position| lane.head()[position].retry_at > self.backlog.age());
@@ -93,18 +90,24 @@ impl Dispatch {
         });
         let at_once = outlet.session.window().min(self.settings.max_dispatch_threads).max(2);
         let mut wanted = (at_once + at_once.min(AHEAD)).saturating_sub(claimed.sum());
-        while wanted > 0 && self.outlets[index].session.can_claim() {
-            let mut best = None;
-            lanes.retain(|&lane| {
-                let found = self.first_of(index, lane, before);
-                best = best.into_iter().chain(found).min();
-                found.is_some()
-            });
+        let first_of = |dispatch: &mut Self, lane| Some(Reverse((dispatch.first_of(index, lane, before)?, lane)));
+        let mut firsts: BinaryHeap<_> =
+            lanes.into_iter().take_while(|_| wanted > 0).filter_map(|it| first_of(self, it)).collect();
+        while wanted > 0
+            && self.outlets[index].session.can_claim()
+            && let Some(Reverse((_, lane))) = firsts.pop()
+        {
+            // Its first may have been claimed meanwhile, or superseded by a claim from another lane.
+            let Some(best @ Reverse(((_, key), _))) = first_of(self, lane) else { continue };
+            if firsts.peek().is_some_and(|other| *other > best) {
+                firsts.push(best);
+                continue;
+            }
             // A better message that is still on disk is worth the wait for its page.
-            let Some((_, Some(key))) = best else { return };
-            match self.claim_from(index, key) {
-                Some(()) => wanted -= 1,
-                None => lanes.retain(|&lane| lane != key.lane),
+            let Some(key) = key else { return };
+            if self.claim_from(index, key).is_some() {
+                wanted -= 1;
+                firsts.push(best);
             }
         }
     }
@@ -136,7 +139,7 @@ impl Dispatch {
         }
     }
 
-    fn rests_until(&self, outlet: usize, lane: &Lane, position: Position, record: &Record) -> Age {
+    pub(super) fn rests_until(&self, outlet: usize, lane: &Lane, position: Position, record: &Record) -> Age {
         let failed = matches!(lane.kind(), LaneKind::Resting { .. }) && record.attempts > 0;
         if failed && position >= self.outlets[outlet].woken {
             after(record.entered, self.settings.policy(&record.message.notification).retry_interval)
@@ -150,7 +153,7 @@ impl Dispatch {
         let lane = self.backlog.lanes().get(&first.lane)?;
         let entry = lane.head().get(&first.position)?;
         let bundled = self.bundles(&entry.record);
-        let members = match bundled.then(|| self.gather(outlet, lane, entry)) {
+        let members = match bundled.then(|| self.gather(outlet, lane, first.position)) {
             None => Arc::from([first.position]),
             Some((members, due)) if due <= self.backlog.age() => members.into(),
             Some((_, due)) => {
@@ -166,6 +169,7 @@ impl Dispatch {
             cargo.settled = self.stamp(&cargo);
         }
         let id = self.outlets[outlet].session.claim(qos, cargo.clone());
+        self.outlets[outlet].note_retained(id);
         self.set_states(&cargo, State::Claimed(id));
         self.set_unsent(first, true);
         Some(())
@@ -176,52 +180,5 @@ impl Dispatch {
         let (route, eoio) = (&last.message.route, last.message.route.eoio.is_some());
         let retained = (route.retain && !eoio).then(|| (route.topic.clone(), last.born));
         Some(Cargo { lane, members, eoio, bundled, retained, ..Cargo::default() })
-    }
-
-    fn bundles(&self, record: &Record) -> bool {
-        record.message.form == crate::message::Form::Envelope
-            && self.settings.policy(&record.message.notification).bundle.is_some()
-    }
-
-    /// The members of the bundle that a lane's first ready message starts, and when it may go.
-    fn gather(&self, index: usize, lane: &Lane, first: &Entry) -> (Vec<Position>, Age) {
-        let (outlet, message) = (&self.outlets[index], &first.record.message);
-        let Some(bundle) = self.settings.policy(&message.notification).bundle else { return (Vec::new(), NEVER) };
-        let receipts = outlet.destination.receipts.as_ref().map_or(0, |receipts| 2 * receipts.topic.len() + 48);
-        let envelope = ENVELOPE + self.settings.agent.len() + receipts;
-        let packet = outlet.session.connection().limits().map_or(0, |limits| limits.packet_size);
-        let mut room = packet.min(outlet.bundle_limit).saturating_sub(ENVELOPE + receipts);
-        let mut members: Vec<Position> = Vec::new();
-        for (position, Entry { record, .. }) in lane.ready().take(BUNDLE_SEARCH.max(bundle.max_messages)) {
-            let neighbour = lane.head().range(..position).next_back().map(|(position, _)| position);
-            let joins = record.message.route == message.route
-                && (!lane.is_eoio() || neighbour == members.last())
-                && self.bundles(record)
-                && !self.awaits_first_receipt(index, record)
-                && (!message.route.retain
-                    || lane.is_eoio()
-                    || members.last().is_none_or(|last| lane.head()[last].record.born < record.born))
-                && !self.stands_still(record)
-                && self.rests_until(index, lane, position, record) <= self.backlog.age()
-                && sweep::due(&self.settings, lane.kind(), record) > self.backlog.age();
-            let size = record.size() as usize + envelope;
-            match (members.is_empty(), joins) {
-                (false, true) if size > room => return (members, 0),
-                (false, false) if lane.is_eoio() => return (members, 0),
-                (false, false) => continue,
-                _ => members.push(position),
-            }
-            room = room.saturating_sub(size);
-            if members.len() == bundle.max_messages {
-                return (members, 0);
-            }
-        }
-        match (lane.wanted_page(), lane.has_unloaded()) {
-            (Some(_), _) => (members, NEVER),
-            // The head is full, and what is under way will make room for more.
-            (None, true) if lane.unsent.len() > 1 => (members, NEVER),
-            (None, true) => (members, 0),
-            (None, false) => (members, after(first.record.entered, bundle.max_wait)),
-        }
     }
 }

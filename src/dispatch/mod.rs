@@ -6,6 +6,7 @@
 
 mod act;
 mod backlog;
+mod bundle;
 mod claim;
 mod envelope;
 mod failure;

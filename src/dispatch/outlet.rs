@@ -8,6 +8,7 @@ use tracing::{info, warn};
 
 use super::Destination;
 use super::poison::Poison;
+use super::retained::Claims;
 use crate::change::Ticket;
 use crate::message::Qos;
 use crate::mqtt::{self, Exchange, Greeting, PacketId, Publish, Session};
@@ -64,6 +65,7 @@ pub struct Outlet {
     pub poisons: VecDeque<Poison>,
     /// The commit that records the loss of the last session.
     pub loss: Ticket,
+    pub retained: Claims,
     /// The commit that records the last refusal of a retained message.
     pub retained_refusal: Ticket,
     /// When the broker last refused a message on this connection.
@@ -109,6 +111,7 @@ impl Outlet {
             on_trial: None,
             poisons: VecDeque::new(),
             loss: Ticket::default(),
+            retained: Claims::default(),
             retained_refusal: Ticket::default(),
             refused_at: None,
             hung_up_on_refusal: false,

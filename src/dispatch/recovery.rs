@@ -59,6 +59,7 @@ impl Dispatch {
             self.set_unsent(cargo.first(), !accepted);
         }
         self.outlets[outlet].session.restore(id, qos, accepted, cargo);
+        self.outlets[outlet].note_retained(id);
     }
 
     pub(super) fn set_states(&mut self, cargo: &Cargo, state: State) {

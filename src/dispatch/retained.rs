@@ -3,11 +3,12 @@
 //! Non-EOIO retained messages to one topic are claimed oldest first, and each is sent once the one before
 //! it is accepted. One that comes up after a newer one, having been refused or outranked, is superseded.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::Dispatch;
-use super::outlet::Cargo;
+use super::outlet::{Cargo, Outlet};
+use crate::mqtt::{PacketId, Session};
 use crate::queue::{Change, Position, Record};
 
 pub const SUPERSEDED: &str = "superseded: a newer retained message has gone to its topic";
@@ -63,17 +64,43 @@ impl Retained {
     }
 }
 
-impl Dispatch {
-    /// The `born` of each open exchange of retained messages to a topic, and whether it is accepted.
-    fn open_to(&self, outlet: usize, topic: &str) -> impl Iterator<Item = (Position, bool)> {
-        self.outlets[outlet].session.exchanges().values().filter_map(move |exchange| {
-            let (to, born) = exchange.cargo.as_ref()?.retained.as_ref()?;
-            (**to == *topic).then_some((*born, exchange.is_accepted()))
-        })
+/// For each topic, the packet ids that its retained messages were given. Some may have ended, or be in use again.
+#[derive(Default)]
+pub struct Claims(HashMap<Arc<str>, Vec<PacketId>>);
+
+/// The `born` of an exchange, and whether it is accepted, if it is open and of retained messages to this topic.
+fn open_to(session: &Session<Cargo>, id: PacketId, topic: &str) -> Option<(Position, bool)> {
+    let exchange = session.exchanges().get(&id)?;
+    let (to, born) = exchange.cargo.as_ref()?.retained.as_ref()?;
+    (**to == *topic).then_some((*born, exchange.is_accepted()))
+}
+
+impl Outlet {
+    /// Call it for each exchange that is claimed or restored.
+    pub fn note_retained(&mut self, id: PacketId) {
+        let Some((topic, _)) = self.exchange(id).and_then(|(_, cargo)| cargo.retained.clone()) else { return };
+        let (session, Claims(claims)) = (&self.session, &mut self.retained);
+        let keep_open = |topic: &Arc<str>, ids: &mut Vec<PacketId>| {
+            ids.retain(|&other| other != id && open_to(session, other, topic).is_some());
+            !ids.is_empty()
+        };
+        if claims.len() > 2 * session.exchanges().len() + 64 {
+            claims.retain(keep_open);
+        }
+        let ids = claims.entry(topic.clone()).or_default();
+        keep_open(&topic, ids);
+        ids.push(id);
     }
 
+    fn open_to(&self, topic: &str) -> impl Iterator<Item = (Position, bool)> {
+        self.retained.0.get(topic).into_iter().flatten().filter_map(move |&id| open_to(&self.session, id, topic))
+    }
+}
+
+impl Dispatch {
     pub(super) fn is_superseded(&self, outlet: usize, record: &Record) -> bool {
-        let newer_is_open = || self.open_to(outlet, &record.message.route.topic).any(|(born, _)| born > record.born);
+        let newer_is_open =
+            || self.outlets[outlet].open_to(&record.message.route.topic).any(|(born, _)| born > record.born);
         record.message.route.retain && (self.retained.is_superseded(record) || newer_is_open())
     }
 
@@ -81,7 +108,7 @@ impl Dispatch {
     pub(super) fn waits_for_older(&self, outlet: usize, cargo: &Cargo) -> bool {
         cargo.retained.as_ref().is_some_and(|(topic, born)| {
             !self.commits.is_durable(self.outlets[outlet].retained_refusal)
-                || self.open_to(outlet, topic).any(|(other, accepted)| other < *born && !accepted)
+                || self.outlets[outlet].open_to(topic).any(|(other, accepted)| other < *born && !accepted)
         })
     }
 }

@@ -18,7 +18,6 @@ pub struct Sweep {
 /// When something is next to be done about a message in such a lane.
 pub fn due(settings: &Settings, lane: &LaneKind, record: &Record) -> Age {
     let policy = settings.policy(&record.message.notification);
-
     match lane {
         LaneKind::Eoio { .. } | LaneKind::Shelved { shelf: Shelf::InDoubt, .. } => NEVER,
         LaneKind::Shelved {

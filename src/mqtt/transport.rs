@@ -14,6 +14,8 @@ use tokio::time::Sleep;
 use super::stream::{self, Opened, Stream};
 use super::{Connection, tls};
 
+/// More than a stock Mosquitto's window. So narrow a window must be refilled at once, or it loses a third of its rate.
+const MANY: usize = 24;
 /// The bytes of the shortest answer to a PUBLISH.
 const ANSWER: usize = 4;
 /// How long a few answers may lie unread while more are awaited.
@@ -82,10 +84,12 @@ fn nap(
     nap: &mut Option<Pin<Box<Sleep>>>,
     connection: &Connection,
 ) -> Poll<io::Error> {
-    let awaited = connection.unanswered / 2;
-    let naps = awaited > 1
+    let naps = connection.unanswered >= MANY
         && nap.get_or_insert_with(|| Box::pin(tokio::time::sleep(LONGEST_NAP))).as_mut().poll(cx).is_pending();
-    opened.set_low_water(if naps { awaited * ANSWER } else { 1 }).err().map_or(Poll::Pending, Poll::Ready)
+    opened
+        .set_low_water(if naps { connection.unanswered / 2 * ANSWER } else { 1 })
+        .err()
+        .map_or(Poll::Pending, Poll::Ready)
 }
 
 fn exchange(cx: &mut Context<'_>, stream: &mut Stream, connection: &mut Connection) -> Poll<io::Result<()>> {

@@ -112,7 +112,6 @@ fn load_row(saved: &mut Saved, key: &[u8], row: &[u8]) -> Result<(), Error> {
         Some(format::LEDGER) => saved.ledger = format::decode(row)?,
         Some(format::SESSION) => drop(saved.sessions.insert(format::text(key)?.into(), format::decode(row)?)),
         Some(format::LANE) => saved.lanes.push((format::number(key)?, format::decode(row)?)),
-
         Some(format::RETAINED) if let Some((destination, topic)) = format::text(key)?.rsplit_once('\0') => {
             saved.retained.insert((destination.into(), topic.into()), format::decode(row)?);
         }

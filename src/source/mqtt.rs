@@ -159,7 +159,6 @@ impl Subscriber {
 
 pub async fn run(Assignment { name, settings, link, .. }: Assignment<Settings>) {
     let Some(recalled) = link.recall().await else { return };
-
     let subscriber = Subscriber::new(&name, settings, recalled, system::seed(), Instant::now());
     let mut driver = Driver { subscriber, transport: Transport::default(), barrier: None };
     tokio::select! {

@@ -253,7 +253,6 @@ impl<'a> World<'a> {
         agent.core.set_time(self.now);
         input(&mut agent.core);
         agent.core.advance();
-
         while let Some((_, acknowledge)) = agent.core.poll_acknowledge() {
             agent.source.acknowledge(acknowledge);
         }

@@ -95,7 +95,6 @@ pub fn list(args: &ListArgs) -> Outcome {
     let mut count = 0;
     let more = each_step(&args.select, args.after, limit, false, |found| {
         count += found.len();
-
         if args.json { write_lines(&mut std::io::stdout().lock(), &found) } else { table(&found) }
     })?;
     match more {

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use super::Settings;
 use super::scan::{Changes, Scan};
-
 use crate::catalog::TagIndex;
 use crate::clock::Timer;
 

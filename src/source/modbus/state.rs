@@ -6,7 +6,6 @@ use std::time::Instant;
 use super::cycles::Cycles;
 use super::request::Reply;
 use super::scan::Scan;
-
 use super::{Fault, Settings};
 use crate::catalog::{HandshakeTags, TagIndex};
 use crate::clock::Timer;

@@ -3,7 +3,6 @@
 mod access;
 mod agents;
 mod browser;
-
 mod metrics;
 mod page;
 

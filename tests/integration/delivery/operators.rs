@@ -67,10 +67,7 @@ fn a_destination_with_queued_messages_cannot_be_removed_unnoticed() {
     let (line, _, mut broker) = blocked(false);
     line.agent.edit("mes", "erp");
     let refusal = line.agent.ask("run");
-    assert!(
-        refusal.status == 78 && refusal.err.contains("holds 3 messages for the destination mes"),
-        "{refusal:?}"
-    );
+    assert!(refusal.status == 78 && refusal.err.contains("holds 3 messages for the destination mes"), "{refusal:?}");
     line.agent.ask("queue reroute --destination mes").ok();
     broker.deny(&[]);
     let subscriber = broker.subscribe("plant/#");

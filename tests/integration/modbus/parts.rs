@@ -51,15 +51,12 @@ pub fn arrive_once_in_order_through_kills(source: &str, plc: &impl Plc) {
     let _running = agent.start();
     wait_for_echo(plc, parts);
     agent.wait_until_drained();
-    broker.publish("parts", "\"end\"", &[]);
-    wait_until("the last message", || subscriber.received().last().is_some_and(|last| last.payload == "\"end\""));
-
-    let messages = subscriber.messages();
+    let messages = subscriber.catch_up(&broker, "parts");
     for (part, message) in (1..=parts).zip(&messages) {
         assert_eq!(message["data"], json!({ "part": part, "triple": 3 * part, "sevenfold": 7 * part }));
         assert_eq!(message["seq"], part);
     }
-    assert_eq!(messages.len() as u64, parts + 1);
+    assert_eq!(messages.len() as u64, parts);
 }
 
 /// Patient for as long as the PLC gets on.

@@ -139,6 +139,17 @@ impl Subscriber {
         self.received().iter().map(|received| serde_json::from_str(&received.payload).unwrap()).collect()
     }
 
+    /// The payloads of all that the broker has taken so far on a topic of this subscription.
+    #[track_caller]
+    pub fn catch_up(&self, broker: &Mosquitto, topic: &str) -> Vec<Value> {
+        // At QoS 1 the marker could overtake a QoS 2 message, which is printed only at its PUBREL.
+        broker.publish(topic, "null", &["-q", "2"]);
+        wait_until("the last message", || self.received().last().is_some_and(|last| last.payload == "null"));
+        let mut messages = self.messages();
+        messages.pop();
+        messages
+    }
+
     /// Waits for at least `count` messages, and returns all that came.
     #[track_caller]
     pub fn wait_for_received(&self, count: usize) -> Vec<Received> {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::broker::copy;
 use super::line::{COPIES, Line, RECEIPTS, assert_once_in_order, wait_for_lines};
-use crate::support::{Mosquitto, wait_until};
+use crate::support::Mosquitto;
 
 fn wait_until_blocked(line: &Line, reason: &str) -> Value {
     line.agent.wait_for_status(reason, |status| status["blocked"].to_string().contains(reason))["blocked"][0].take()
@@ -90,7 +90,5 @@ fn qos_2_is_exactly_once_through_kill_9_over_mqtt_3_1_1() {
     let _agent = line.agent.start();
     let parts = line.finish();
     line.agent.wait_until_drained();
-    broker.publish("parts", "null", &[]);
-    wait_until("the last message", || subscriber.received().last().is_some_and(|last| last.payload == "null"));
-    assert_once_in_order(subscriber.messages().split_last().unwrap().1, parts);
+    assert_once_in_order(&subscriber.catch_up(&broker, "parts"), parts);
 }
