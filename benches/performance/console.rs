@@ -24,7 +24,7 @@ pub fn time(agent: &Agent) -> Vec<(&'static str, String)> {
     let all = || json!({ "uuids": [] });
     vec![
         ("console, the agent's page", timed(&|| drop(ask("view", json!({}))))),
-        ("console, a page of messages", timed(&|| assert_eq!(messages("list", all())["count"], 51))),
+        ("console, a page of messages", timed(&|| assert!(messages("list", all())["messages"][49].is_object()))),
         ("console, counting them all", timed(&|| assert!(messages("count", all())["next"].is_null()))),
         (
             "console, a step of a search that finds nothing",
