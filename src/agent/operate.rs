@@ -90,6 +90,10 @@ impl Client<'_> {
             Some(reply.and_then(|reply| {
                 let Reply::Step(mut step) = reply else { return Err(UNEXPECTED.into()) };
                 met += step.matched;
+                if step.matched == 0 {
+                    // A draining queue loses its first messages between a scan and its step, so reach past them.
+                    selection.most = (8 * selection.most).min(Selection::STEP);
+                }
                 step.done |= met > 0 && met == selection.filter.uuids.len();
                 (selection.cursor, is_over) = (step.cursor, step.done);
                 Ok(step)
