@@ -19,6 +19,13 @@ pub fn own_megabytes(process: &Process) -> f64 {
     field(process, "status", "RssAnon:") * 1024.0 / 1e6
 }
 
+/// As after a boot. A binary that has just been copied is cached in large pieces, and Linux maps each whole.
+pub fn uncache_binary() {
+    let binary = std::fs::File::open(env!("CARGO_BIN_EXE_plantpost")).unwrap();
+    binary.sync_all().unwrap();
+    rustix::fs::fadvise(&binary, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+}
+
 pub fn peak_megabytes(process: &Process) -> f64 {
     field(process, "status", "VmHWM:") * 1024.0 / 1e6
 }

@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::time::Duration;
 
 use crate::bare::Subscriber;
-use crate::gauge::Window;
+use crate::gauge::{Window, uncache_binary};
 use crate::node_red::{Flow, NodeRed};
 use crate::plc::Plc;
 use crate::support::{Agent, Mosquitto, Process};
@@ -93,6 +93,7 @@ pub fn footprint() {
     let (broker, plc) = (fast_broker(), Plc::start());
     let notification = "trigger = 'each_poll'\noutputs = ['plc.*']\nsend.mes = { topic = 'plant/all', qos = 1 }";
     let agent = agent("", &(plc.source("100ms") + &registers(1000)), &broker, notification);
+    uncache_binary();
     let ours = warm_window(&agent.start(), &Subscriber::start(&broker), 15);
     assert!(ours.rate() > 9.5);
     let theirs = node_red(Flow::Registers, 15);
