@@ -124,7 +124,7 @@ pub fn many_registers() {
     );
 }
 
-/// One tag changes 100 times a second. The others, each with a notification of its own, are read once.
+/// One tag changes 100 times a second. The others, which the idle notifications watch, are read once.
 pub fn few_of_many() {
     let [few, many] = [10, 10_000].map(|count| {
         let (broker, plc) = (fast_broker(), Plc::start());

@@ -18,7 +18,7 @@ use crate::catalog::SourceIndex;
 use crate::change::Ticket;
 use crate::clock::Now;
 use crate::dispatch::{Author, Dispatch, Reach};
-use crate::event::{Acknowledge, Event};
+use crate::event::Acknowledge;
 use crate::inbox::{Work, Worked};
 use crate::notification::{Intake, Notifier};
 use crate::queue::{Change, Done, Job, Room, Saved};
@@ -90,7 +90,7 @@ impl Core {
     pub fn values(&self) -> Vec<Sample> {
         let catalog = &self.settings.catalog;
         let sample = |source| {
-            let mut event = Event { time: self.now.wall, ..self.notifier.readings(source) };
+            let mut event = self.notifier.readings(source, self.now.wall);
             event.changes.retain(|(_, reading)| reading.quality != Quality::NOT_READ_YET);
             Sample::Event(catalog.clone(), source, event)
         };
@@ -295,8 +295,7 @@ impl Core {
         self.missed_before_reload += old.missed();
         self.notifier.set_intake(intake(self.room), self.now);
         for (source, before) in kept.iter().enumerate().filter_map(|(source, before)| Some((source, (*before)?))) {
-            let event = Event { time: self.now.wall, ..old.readings(before) };
-            self.notifier.handle_event(source, &event, self.now);
+            self.notifier.handle_event(source, &old.readings(before, self.now.wall), self.now);
         }
         self.desk.reload(&settings);
         self.pace = Pace::new(settings.commit_interval, self.now.mono);

@@ -90,9 +90,11 @@ impl Dispatch {
         });
         let at_once = outlet.session.window().min(self.settings.max_dispatch_threads).max(2);
         let mut wanted = (at_once + at_once.min(AHEAD)).saturating_sub(claimed.sum());
+        if wanted == 0 {
+            return;
+        }
         let first_of = |dispatch: &mut Self, lane| Some(Reverse((dispatch.first_of(index, lane, before)?, lane)));
-        let mut firsts: BinaryHeap<_> =
-            lanes.into_iter().take_while(|_| wanted > 0).filter_map(|it| first_of(self, it)).collect();
+        let mut firsts: BinaryHeap<_> = lanes.into_iter().filter_map(|it| first_of(self, it)).collect();
         while wanted > 0
             && self.outlets[index].session.can_claim()
             && let Some(Reverse((_, lane))) = firsts.pop()

@@ -73,8 +73,10 @@ pub struct Dispatch {
     wake: Age,
     next_announcement: Age,
     turns: u64,
-    /// How many of the next commit's changes only record that an exchange is complete, and how many of those at QoS 2.
-    completion_changes: (usize, usize),
+    /// How many of the next commit's changes only record that an exchange is complete.
+    completion_changes: usize,
+    /// How many of those are of QoS 2 exchanges.
+    qos_2_completion_changes: usize,
     stopping: bool,
 }
 
@@ -96,7 +98,8 @@ impl Dispatch {
             wake: NEVER,
             next_announcement: 0,
             turns: 0,
-            completion_changes: (0, 0),
+            completion_changes: 0,
+            qos_2_completion_changes: 0,
             stopping: true,
             backlog: Backlog::new(settings, saved, seed, now),
         };
@@ -197,8 +200,8 @@ impl Dispatch {
             }
         }
         let changes = self.backlog.change_count() - changes_before;
-        self.completion_changes.0 += changes;
-        self.completion_changes.1 += if qos == Qos::ExactlyOnce { changes } else { 0 };
+        self.completion_changes += changes;
+        self.qos_2_completion_changes += if qos == Qos::ExactlyOnce { changes } else { 0 };
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -234,7 +237,7 @@ impl Dispatch {
     /// Takes all that the next commit must carry.
     pub fn begin_commit(&mut self) -> Vec<Change> {
         self.commits.begin();
-        self.completion_changes = (0, 0);
+        (self.completion_changes, self.qos_2_completion_changes) = (0, 0);
         self.written = self.backlog.ledger().next_position;
         let mut changes = self.backlog.take_changes();
         changes.extend(self.outlets.iter_mut().filter_map(Outlet::begin_commit));

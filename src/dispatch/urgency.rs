@@ -19,11 +19,11 @@ impl Dispatch {
         let is_idle = |outlet: &Outlet| {
             outlet.session.exchanges().is_empty() && (outlet.is_online() || !outlet.session.has_changed())
         };
-        let (completions, at_qos_2) = self.completion_changes;
+        let completions = self.completion_changes;
         if alone && completions > 0 && completions == self.backlog.change_count() {
             let mut open = self.outlets.iter().filter(|outlet| !is_idle(outlet)).peekable();
             if open.peek().is_none() {
-                return (at_qos_2 == completions).then_some(Slack::Finished);
+                return (self.qos_2_completion_changes == completions).then_some(Slack::Finished);
             }
             if open.all(|outlet| outlet.session.awaits_only_broker()) {
                 return Some(Slack::Busy);

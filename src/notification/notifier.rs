@@ -205,8 +205,8 @@ impl Notifier {
     }
 
     /// An event with the newest reading of each of a source's tags that has had one.
-    pub fn readings(&self, source: SourceIndex) -> Event {
-        Event { unit: None, time: self.now.wall, polled: false, changes: self.readings.of(source).collect() }
+    pub fn readings(&self, source: SourceIndex, time: Timestamp) -> Event {
+        Event { unit: None, time, polled: false, changes: self.readings.of(source).collect() }
     }
 
     fn look<'a>(&'a mut self, id: InstanceId, time: Timestamp, record: &'a [(TagIndex, Reading)]) -> Look<'a> {

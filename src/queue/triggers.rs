@@ -47,14 +47,16 @@ pub fn write(table: &mut Table<'_>, changes: &[&TriggerChange]) -> Result<(), Er
     if changes.is_empty() {
         return Ok(());
     }
-    let ((first, last), mut bytes) = (ends(table)?, Vec::new());
+    let (first, last) = ends(table)?;
     let kept: Vec<Logged> = changes.iter().filter_map(|it| Some((&*it.key, Bytes(it.state.as_ref()?)))).collect();
-    // The log would bring a key back that is only removed from the rows.
-    let removes = kept.len() < changes.len();
-    if removes || kept.len() > FEW {
+    if kept.len() < changes.len() {
+        // The log would bring a key back that is only removed from the rows.
+        fold(table, last)?;
+    } else if kept.len() > FEW {
+        let mut bytes = Vec::new();
         format::encode(&kept, &mut bytes);
         let number = last + bytes.len() as u64;
-        if !removes && number - first <= LONGEST_LOG {
+        if number - first <= LONGEST_LOG {
             table.insert(&log_key(number)[..], &bytes[..])?;
             return Ok(());
         }

@@ -68,7 +68,7 @@ fn each_step(
     let (mut last, mut has_more) = (None, false);
     for queue in select.queues(&QueueName::ALL) {
         let most = limit.saturating_add(1).min(Selection::STEP);
-        let mut selection = Selection { most, with_payloads, ..Selection::new(queue, filter.clone()) };
+        let mut selection = Selection { most, listed: most, with_payloads, ..Selection::new(queue, filter.clone()) };
         selection.cursor.from = after.map_or(0, |position| position.saturating_add(1));
         walk(&mut client, &mut selection, |mut step| {
             has_more = step.found.len() > limit;

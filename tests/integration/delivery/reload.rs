@@ -51,7 +51,7 @@ fn a_bad_file_changes_nothing() {
     line.agent.edit("eoio = 'yes'", "eoio = true");
     line.agent.edit("mes", "erp");
     reload(&agent);
-    assert!(text(&line.agent.status()["refused_reload"]).contains("for the destination mes"));
+    assert!(text(&line.agent.status()["refused_reload"]).contains("holds 1 message for the destination mes"));
     line.agent.ask("resume").ok();
     line.count(1);
     assert_eq!(numbers(&subscriber.wait_for(3), "/seq"), [1, 2, 3]);
