@@ -83,6 +83,6 @@ pub fn many_nodes() {
     let agent = live::agent("max_dispatch_threads = 1000", &source, &broker, live::EACH_CHANGE);
     let (subscriber, running) = (Subscriber::start(&broker), agent.start());
     subscriber.wait_for(100_000);
-    let window = live::warm_window(&running, &subscriber, 10);
+    let window = live::warm_window(&running, &subscriber, 30);
     report("100,000 OPC UA tags a second, 1% changing", window.footprint(), format!("{:.0} messages/s", window.rate()));
 }
