@@ -40,6 +40,8 @@ pub struct TagInfo {
     pub kind: Kind,
     /// Sources report every change. Notifications apply this, as they keep the last reported value.
     pub deadband: Option<f64>,
+    /// A new source timestamp is a change, even if the value is the same.
+    pub each_write: bool,
     pub meta: Box<[(Arc<str>, Arc<str>)]>,
 }
 

@@ -10,6 +10,7 @@ use crate::agent::Source;
 use crate::catalog::{Demand, SourceInfo, TagIndex};
 use crate::secret::Secret;
 use crate::source::opcua::{Events, KeyFiles, Layout, Mode, Node, Security, Server, Settings, Tag, User};
+use crate::source::tag::Timestamps;
 use crate::value::Kind;
 
 const SECURITY: Shape = Shape::Choice(&[
@@ -76,6 +77,12 @@ pub fn read(source: Section<'_>) -> Read<Settings> {
         && let Some(reason) = Tag::unwritable(&list[heartbeat.tag].common)
     {
         item.error(reason);
+    }
+    if shared.timestamps == Timestamps::Agent
+        && let Some(tag) = list.iter().find(|tag| tag.common.each_write)
+    {
+        let problem = source.problems().error(&tag.place, "`each_write` goes by the server's timestamps");
+        problem.help("remove `timestamps = \"agent\"` from the source");
     }
     let infos = list.iter().map(|tag| tag.common.info(Kind::Unknown, None)).collect();
     let info = SourceInfo { name: source.name().into(), units: Vec::new(), tags: infos };

@@ -17,6 +17,8 @@ use crate::value::Value;
 pub const KEYS: &[Key] = &[
     Key::new("poll", Shape::Duration, "How often to read this tag, if not as often as the source's `poll`."),
     Key::new("deadband", Shape::Number, "A change counts only beyond this distance from the last reported value."),
+    Key::new("each_write", Shape::Bool, "OPC UA only: the same value with a new source timestamp is a change.")
+        .default("false"),
     Key::new("invalid", Shape::List(&Shape::Any), "Raw values that mean there is no reading."),
     Key::new("scale", Shape::Number, "Multiplies the raw value."),
     Key::new("offset", Shape::Number, "Is added after `scale`."),
@@ -181,11 +183,16 @@ fn common(tag: Section<'_>) -> Settings {
             format_args!("is for numbers; it cannot go with `{key}`"),
         );
     }
+    let each_write = tag.bool("each_write").unwrap_or(false);
+    if each_write && tag.has("deadband") {
+        tag.forbid(&["each_write"], "cannot go with `deadband`, which is there to pass over some writes");
+    }
     Settings {
         name: tag.name().into(),
         poll: tag.interval("poll"),
         conversion: conversion.into(),
         deadband: checked("deadband", |deadband| deadband >= 0.0, "0 or more"),
+        each_write,
         meta: tag.entries("meta").filter_map(|item| Some((item.key.into(), meta_text(item)?.into()))).collect(),
     }
 }

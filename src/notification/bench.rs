@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::names::info;
 use super::{Notifier, Rules};
 use crate::catalog::{HandshakeTags, SourceIndex, TagId, UnitIndex};
@@ -26,6 +28,8 @@ pub struct Bench {
     tags: BTreeMap<TagId, Reading>,
     /// Every device has had its first poll.
     connected: bool,
+    /// The timestamp of the last poll's writes. Each poll has a later one, even if no time has passed.
+    written: Timestamp,
     messages: Vec<Message>,
 }
 
@@ -33,7 +37,7 @@ impl Bench {
     pub fn new(rules: Arc<Rules>, now: Now) -> Self {
         let notifier = Notifier::new(rules.clone(), Vec::new(), 0, now);
         let (disk, tags, messages) = Default::default();
-        let mut bench = Self { notifier, now, disk, rules, tags, connected: false, messages };
+        let mut bench = Self { notifier, now, disk, rules, tags, connected: false, written: Timestamp::MIN, messages };
         bench.commit();
         bench
     }
@@ -50,8 +54,11 @@ impl Bench {
     pub fn poll(&mut self, changes: &[(TagId, Reading)]) {
         let rules = self.rules.clone();
         let mut events = BTreeMap::<Device, BTreeSet<TagId>>::new();
+        self.written = self.now.wall.max(self.written + Duration::from_nanos(1));
         for (id, reading) in changes {
-            let changed = self.tags.insert(*id, reading.clone()).as_ref() != Some(reading);
+            let is_write = info(&rules.catalog, *id).each_write && !matches!(reading.quality, Quality::Bad(_));
+            let reading = Reading { time: reading.time.or(is_write.then_some(self.written)), ..reading.clone() };
+            let changed = self.tags.insert(*id, reading.clone()) != Some(reading);
             events.entry(self.device(*id)).or_default().extend(changed.then_some(*id));
         }
         if !std::mem::replace(&mut self.connected, true) {

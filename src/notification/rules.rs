@@ -8,7 +8,7 @@ use super::names::{full_name, info};
 use super::pattern::Pattern;
 use super::settings::{Assignment, Trigger};
 use super::template::Template;
-use crate::catalog::{Catalog, Demand, SourceIndex, TagId, UnitIndex};
+use crate::catalog::{Catalog, Demand, SourceIndex, TagId, TagInfo, UnitIndex};
 use crate::expr::Expr;
 use crate::expr::fields::Path;
 
@@ -188,9 +188,13 @@ pub struct Instance<'a> {
     pub catalog: &'a Catalog,
 }
 
-impl Instance<'_> {
+impl<'a> Instance<'a> {
     pub fn tag(self, input: InputId) -> TagId {
         self.rule.inputs[input as usize].target.tag(self.member)
+    }
+
+    pub fn info(self, input: InputId) -> &'a TagInfo {
+        info(self.catalog, self.tag(input))
     }
 
     /// Whether the tag is read afresh with each handshake record, instead of coming in events.

@@ -11,6 +11,7 @@ use tracing::{info, warn};
 
 use super::rules::{InputId, Instance, Rules};
 use super::state::{Past, Reported, Stamp, State};
+use crate::catalog::TagInfo;
 use crate::value::{Quality, Reading, Value};
 
 const VERSION: u8 = 1;
@@ -48,6 +49,12 @@ enum SavedReport {
     Bad,
     Uncertain(SavedValue),
     Good(SavedValue),
+    /// Of a tag with `each_write`, with the timestamp of the write. Since format 2.
+    Written {
+        value: SavedValue,
+        uncertain: bool,
+        time: i128,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -76,10 +83,12 @@ enum SavedValue {
 pub fn encode(instance: Instance, state: &State) -> Vec<u8> {
     let rule = instance.rule;
     let name = |input: &InputId| rule.inputs[*input as usize].digest;
+    let report =
+        |(input, reported): (&InputId, &Reported)| (name(input), SavedReport::new(reported, instance.info(*input)));
     let record = Record {
         fingerprint: rule.fingerprint,
         active: state.active,
-        reported: rule.watched.iter().map(name).zip(state.reported.iter().map(Into::into)).collect(),
+        reported: rule.watched.iter().zip(&state.reported).map(report).collect(),
         pasts: rule.remembered.iter().map(name).zip(state.pasts().iter().map(Into::into)).collect(),
         request: state.request().map(Into::into),
         period: state.extra.as_ref().and_then(|extra| extra.period).map(|stamp| stamp.time.as_nanosecond()),
@@ -155,12 +164,17 @@ fn stamp(nanoseconds: i128) -> Stamp {
     Stamp { time: Timestamp::from_nanosecond(nanoseconds).unwrap_or_default(), ours: false }
 }
 
-impl From<&Reported> for SavedReport {
-    fn from(reported: &Reported) -> Self {
-        let Reading { value, quality, .. } = reported.last();
+impl SavedReport {
+    fn new(reported: &Reported, tag: &TagInfo) -> Self {
+        let Reading { value, quality, time } = reported.last();
         match quality {
             Quality::NOT_READ_YET => Self::Never,
             Quality::Bad(_) => Self::Bad,
+            _ if let Some(time) = time.filter(|_| tag.each_write) => Self::Written {
+                value: (&value).into(),
+                uncertain: quality != Quality::Good,
+                time: time.as_nanosecond(),
+            },
             Quality::Uncertain(_) => Self::Uncertain((&value).into()),
             Quality::Good => Self::Good((&value).into()),
         }
@@ -170,14 +184,18 @@ impl From<&Reported> for SavedReport {
 /// The reason of a quality is no part of a change, so it is not saved.
 impl From<SavedReport> for Reported {
     fn from(saved: SavedReport) -> Self {
+        const UNCERTAIN: Quality = Quality::Uncertain("Uncertain");
         let mut reported = Self::default();
         reported.set(&match saved {
             SavedReport::Never => Reading::bad(Quality::NOT_READ_YET),
             SavedReport::Bad => Reading::bad(Quality::Bad("Bad")),
-            SavedReport::Uncertain(value) => {
-                Reading { quality: Quality::Uncertain("Uncertain"), ..Reading::good(value.into()) }
-            }
+            SavedReport::Uncertain(value) => Reading { quality: UNCERTAIN, ..Reading::good(value.into()) },
             SavedReport::Good(value) => Reading::good(value.into()),
+            SavedReport::Written { value, uncertain, time } => Reading {
+                value: value.into(),
+                quality: if uncertain { UNCERTAIN } else { Quality::Good },
+                time: Some(stamp(time).time),
+            },
         });
         reported
     }

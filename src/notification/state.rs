@@ -5,6 +5,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 
 use super::rules::Instance;
+use crate::catalog::TagInfo;
 use crate::packed::Packed;
 use crate::value::{Quality, Reading, Value};
 
@@ -81,12 +82,12 @@ pub enum Hold {
 pub struct Reported(Packed);
 
 impl Reported {
-    pub fn differs(&self, reading: &Reading, deadband: Option<f64>) -> bool {
+    pub fn differs(&self, reading: &Reading, tag: &TagInfo) -> bool {
         let last = self.last();
         match (last.quality, reading.quality) {
             (_, Quality::NOT_READ_YET) | (Quality::Bad(_), Quality::Bad(_)) => false,
             (Quality::Good, Quality::Good) | (Quality::Uncertain(_), Quality::Uncertain(_)) => {
-                moved(&last.value, &reading.value, deadband)
+                is_step(&last.value, last.time, reading, tag)
             }
             _ => true,
         }
@@ -102,6 +103,12 @@ impl Reported {
             self.0 = Packed::new(reading);
         }
     }
+}
+
+/// Whether a reading that is not bad is a step from the last value, which had this timestamp.
+fn is_step(last: &Value, last_time: Option<Timestamp>, reading: &Reading, tag: &TagInfo) -> bool {
+    let is_new_write = tag.each_write && reading.time.is_some() && reading.time != last_time;
+    is_new_write || moved(last, &reading.value, tag.deadband)
 }
 
 /// Whether a value has left the deadband around the last one.
@@ -142,9 +149,9 @@ pub struct Past {
 }
 
 impl Past {
-    /// Returns whether the reading is a step to a different value.
-    pub fn follow(&mut self, reading: &Reading, deadband: Option<f64>, now: Timestamp) -> bool {
-        let same = self.current.as_ref().is_some_and(|(value, _)| !moved(value, &reading.value, deadband));
+    /// Returns whether the reading is a step: a different value, or a new write with `each_write`.
+    pub fn follow(&mut self, reading: &Reading, tag: &TagInfo, now: Timestamp) -> bool {
+        let same = self.current.as_ref().is_some_and(|(value, since)| !is_step(value, Some(since.time), reading, tag));
         if same || matches!(reading.quality, Quality::Bad(_)) {
             return false;
         }

@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::compose::Composer;
-use super::names::info;
 use super::notifier::Intake;
 use super::rules::{InputId, Instance, InstanceId};
 use super::settings::Trigger;
@@ -119,8 +118,8 @@ impl Look<'_> {
 
     pub fn follow_pasts(&mut self) {
         for (at, input) in self.instance.rule.remembered.iter().enumerate() {
-            let (reading, deadband) = (self.moment.reading(self.instance, *input), self.deadband(*input));
-            if self.state.pasts_mut()[at].follow(&reading, deadband, self.moment.wall) {
+            let reading = self.moment.reading(self.instance, *input);
+            if self.state.pasts_mut()[at].follow(&reading, self.instance.info(*input), self.moment.wall) {
                 self.touch();
             }
         }
@@ -134,10 +133,6 @@ impl Look<'_> {
             self.touch();
         }
         stepped
-    }
-
-    fn deadband(&self, input: InputId) -> Option<f64> {
-        info(self.instance.catalog, self.instance.tag(input)).deadband
     }
 
     fn gate(&mut self) -> Gate {
@@ -239,7 +234,7 @@ impl Look<'_> {
 
     fn differs(&self, at: usize) -> bool {
         let input = self.instance.rule.watched[at];
-        self.state.reported[at].differs(&self.moment.reading(self.instance, input), self.deadband(input))
+        self.state.reported[at].differs(&self.moment.reading(self.instance, input), self.instance.info(input))
     }
 
     fn note(&mut self, at: usize) {

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::{Error, Key};
 
 /// Rises with each change to a key, or to a type that is stored.
-pub const VERSION: u32 = 1;
+///
+/// Format 2 only adds to what trigger state may hold, so the rows of format 1 are read as they are.
+pub const VERSION: u32 = 2;
 
 pub const HEADER: u8 = b'a';
 pub const LEDGER: u8 = b'b';

@@ -20,6 +20,8 @@ const QUICK_REPAIR_FROM: u64 = 128 << 20;
 
 pub struct Store {
     database: Database,
+    /// The header is known to name this release's format.
+    is_current: bool,
 }
 
 impl Store {
@@ -34,7 +36,8 @@ impl Store {
     }
 
     pub fn open(backend: impl StorageBackend) -> Result<Self, Error> {
-        guarded(|| Ok(Self { database: Database::builder().set_cache_size(CACHE).create_with_backend(backend)? }))
+        let database = guarded(|| Ok(Database::builder().set_cache_size(CACHE).create_with_backend(backend)?))?;
+        Ok(Self { database, is_current: false })
     }
 
     pub fn load(&self) -> Result<Saved, Error> {
@@ -70,8 +73,15 @@ impl Store {
     fn commit(&mut self, changes: &[Change], quick_repair: bool) -> Result<(), Error> {
         let mut transaction = self.database.begin_write()?;
         transaction.set_quick_repair(quick_repair);
-        write::write(&mut transaction.open_table(ROWS)?, changes)?;
-        Ok(transaction.commit()?)
+        let mut rows = transaction.open_table(ROWS)?;
+        if !self.is_current {
+            raise_format(&mut rows)?;
+        }
+        write::write(&mut rows, changes)?;
+        drop(rows);
+        transaction.commit()?;
+        self.is_current = true;
+        Ok(())
     }
 
     fn rows(&self) -> Result<Rows, Error> {
@@ -85,9 +95,22 @@ fn guarded<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
         .unwrap_or_else(|_| Err(Error::Damaged("a page is not valid".into())))
 }
 
+fn header(rows: &impl ReadableTable<&'static [u8], &'static [u8]>) -> Result<Header, Error> {
+    let row = rows.get(&[format::HEADER][..])?.ok_or_else(|| Error::Damaged("it has no header".into()))?;
+    format::decode(row.value())
+}
+
+/// Part of the first commit, so that an older release never meets a row that it cannot read.
+fn raise_format(rows: &mut write::Table<'_>) -> Result<(), Error> {
+    let header = header(rows)?;
+    if header.version < format::VERSION {
+        write::put(rows, &[format::HEADER], Some(&Header { version: format::VERSION, ..header }))?;
+    }
+    Ok(())
+}
+
 fn load(rows: &Rows) -> Result<Saved, Error> {
-    let header = rows.get(&[format::HEADER][..])?.ok_or_else(|| Error::Damaged("it has no header".into()))?;
-    let Header { version, queue_id } = format::decode(header.value())?;
+    let Header { version, queue_id } = header(rows)?;
     if version > format::VERSION {
         return Err(Error::Newer(version));
     }
@@ -158,16 +181,29 @@ mod tests {
 
     use super::*;
 
+    fn of_format(version: u32) -> Store {
+        let store = Store::create(InMemoryBackend::new(), 1).unwrap();
+        let transaction = store.database.begin_write().unwrap();
+        let header = Header { version, queue_id: 1 };
+        write::put(&mut transaction.open_table(ROWS).unwrap(), &[format::HEADER], Some(&header)).unwrap();
+        transaction.commit().unwrap();
+        store
+    }
+
     #[test]
     fn a_newer_format_is_refused_by_name() {
-        let store = Store::create(InMemoryBackend::new(), 1).unwrap();
-        assert_eq!(store.load().unwrap().queue_id, 1);
-        let mut row = Vec::new();
-        format::encode(&Header { version: format::VERSION + 1, queue_id: 1 }, &mut row);
-        let transaction = store.database.begin_write().unwrap();
-        transaction.open_table(ROWS).unwrap().insert(&[format::HEADER][..], &row[..]).unwrap();
-        transaction.commit().unwrap();
-        let refusal = store.load().unwrap_err();
-        assert!(!refusal.may_pass() && refusal.to_string().contains("has format 2"), "{refusal}");
+        let refusal = of_format(format::VERSION + 1).load().unwrap_err();
+        assert!(!refusal.may_pass() && refusal.to_string().contains("has format 3"), "{refusal}");
+    }
+
+    #[test]
+    fn an_older_format_is_raised_by_the_first_commit_and_not_by_reading() {
+        let mut store = of_format(1);
+        let version = |store: &Store| header(&store.rows().unwrap()).unwrap().version;
+        store.load().unwrap();
+        store.run(Job::default()).unwrap();
+        assert_eq!(version(&store), 1);
+        store.run(Job { changes: vec![Change::Ledger(Default::default())], ..Job::default() }).unwrap();
+        assert_eq!((version(&store), store.load().unwrap().queue_id), (2, 1));
     }
 }

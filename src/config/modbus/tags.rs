@@ -28,6 +28,12 @@ pub struct Own {
 
 pub fn read(tag: Section<'_>, common: &mut Settings, order: Order) -> Option<Own> {
     tag.forbid(&["index"], "picks from an array, which Modbus does not have; give the element's own address");
+    if common.each_write {
+        tag.forbid(
+            &["each_write"],
+            "is for OPC UA tags; Modbus does not show a write, so use a counter or a handshake",
+        );
+    }
     let order = tag.choice("order", &Order::NAMES).unwrap_or(order);
     let stated = tag.get("type").map(|item| item.choice(&Format::NAMES));
     let item = tag.get("address")?;

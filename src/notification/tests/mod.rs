@@ -5,6 +5,7 @@ mod handshakes;
 mod messages;
 mod state;
 mod triggers;
+mod writes;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,6 +25,7 @@ fn catalog() -> Arc<Catalog> {
         unit,
         kind: Kind::Unknown,
         deadband: (name == "level").then_some(0.5),
+        each_write: name == "result",
         meta: Box::from_iter((name == "alarm_1").then(|| ("text".into(), "Door open".into()))),
     };
     let source = |name: &str, units: &[&str], tags: &[&str]| SourceInfo {
@@ -34,7 +36,7 @@ fn catalog() -> Arc<Catalog> {
             _ => (0..units.len()).flat_map(|unit| tags.iter().map(move |name| tag(name, Some(unit)))).collect(),
         },
     };
-    let plc = ["x", "y", "level", "alarm_1", "alarm_2", "request", "ack", "same", "DB1.speed"];
+    let plc = ["x", "y", "level", "alarm_1", "alarm_2", "request", "ack", "same", "DB1.speed", "result"];
     let meters = source("meters", &["m1", "m2"], &["volts", "amps", "seen"]);
     Arc::new(Catalog { sources: vec![source("plc", &[], &plc), source("oven", &[], &["heat", "same"]), meters] })
 }

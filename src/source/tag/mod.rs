@@ -24,6 +24,8 @@ pub struct Settings {
     /// Most tags of a long list have the same as others.
     pub conversion: Arc<Conversion>,
     pub deadband: Option<f64>,
+    /// A new source timestamp is a change, even if the value is the same. OPC UA only.
+    pub each_write: bool,
     pub meta: Box<[(Arc<str>, Arc<str>)]>,
 }
 
@@ -38,8 +40,14 @@ impl Settings {
 
     /// The catalog's entry for a tag whose device holds a value of the kind `raw`.
     pub fn info(&self, raw: Kind, unit: Option<UnitIndex>) -> TagInfo {
-        let kind = self.conversion.kind(raw);
-        TagInfo { name: self.name.clone(), unit, kind, deadband: self.deadband, meta: self.meta.clone() }
+        TagInfo {
+            name: self.name.clone(),
+            unit,
+            kind: self.conversion.kind(raw),
+            deadband: self.deadband,
+            each_write: self.each_write,
+            meta: self.meta.clone(),
+        }
     }
 }
 

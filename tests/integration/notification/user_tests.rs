@@ -105,3 +105,52 @@ fn the_manuals_example_passes() {
     let example = manual.split("```toml").nth(1).unwrap().split("```").next().unwrap();
     assert!(Agent::new(example).ask("test").ok().ends_with("1 passed, 0 failed\n"));
 }
+
+const TESTER: &str = r#"
+destinations.mes.url = "mqtt://127.0.0.1:1"
+notifications.result = { outputs = ["verdict", "listed"], send.mes.topic = "plant/result" }
+
+[sources.tester]
+type = "opcua"
+url = "opc.tcp://127.0.0.1:1"
+tags.verdict = { node = "ns=2;s=Verdict", each_write = true }
+tags_file = "tags.csv"
+
+[[tests]]
+name = "each write"
+steps = [
+  { set = { verdict = "ok", listed = 1 }, expect = [{}] },
+  { set = { verdict = "ok" }, expect = [{ data.verdict = "ok" }] },
+  { set = { listed = 1 }, expect = [{}] },
+  { restart = true, expect = [] },
+  { restart = true, set = { verdict = "ok" }, expect = [{}] },
+]
+"#;
+
+fn tester() -> Agent {
+    let agent = Agent::new(TESTER);
+    std::fs::write(agent.folder().join("tags.csv"), "name,node,each_write\nlisted,i=7,TRUE\n").unwrap();
+    agent
+}
+
+#[test]
+fn each_set_of_a_tag_with_each_write_is_a_write() {
+    tester().ask("test").ok();
+}
+
+#[test]
+fn each_write_is_refused_where_it_could_not_work() {
+    let modbus = offline("");
+    modbus.edit("\"holding:0\"", "\"holding:0\", each_write = true");
+    let [deadband, agents_clock] = [tester(), tester()];
+    deadband.edit("each_write = true", "each_write = true, deadband = 1");
+    agents_clock.edit("tags_file", "timestamps = 'agent'\ntags_file");
+    for (agent, reason) in [
+        (modbus, "`each_write` is for OPC UA tags"),
+        (deadband, "`each_write` cannot go with `deadband`"),
+        (agents_clock, "`each_write` goes by the server's timestamps"),
+    ] {
+        let ran = agent.ask("check");
+        assert!(ran.status == 78 && (ran.out.clone() + &ran.err).contains(reason), "{ran:#?}");
+    }
+}
