@@ -24,6 +24,7 @@ from asyncua.server.internal_session import InternalSession
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from opcua_quirks import Quirks
 
 URI = "urn:example:plant"
 APPLICATION = "urn:example:server"
@@ -39,14 +40,15 @@ def make_certificate(stem: Path, first_day: int, last_day: int, bits: int = 2048
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, stem.name)])
     first, last = (dt.datetime.now(dt.UTC) + dt.timedelta(days=day) for day in (first_day, last_day))
     builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), first, last)
-    builder = builder.add_extension(x509.SubjectAlternativeName([x509.UniformResourceIdentifier(APPLICATION)]), False)
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.UniformResourceIdentifier(APPLICATION)]), True)
     stem.with_suffix(".der").write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(DER))
     forms = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     stem.with_suffix(".key").write_bytes(key.private_bytes(*forms))
 
 
-class Plant:
+class Plant(Quirks):
     def __init__(self, options: dict[str, Any]) -> None:
+        super().__init__()
         self.options = options
         self.folder = Path(options["folder"])
         self.server = Server(user_manager=self)
@@ -181,7 +183,9 @@ class Plant:
         """Their subscriptions stay."""
         for session in list(self.inner._external_sessions.values()):
             await session.close_session(delete_subs=False)
+        await self.allow_transfers()
 
+    async def allow_transfers(self) -> None:
         async def transfer(session: InternalSession, params: Any, answer: Any) -> Any:
             # asyncua would go on taking Publish requests from the connection that is gone.
             for subscription in self.inner.subscription_service.subscriptions.values():

@@ -89,3 +89,10 @@ fn reading_an_open_source_leaves_no_state_folder() {
     assert_eq!(rig.agent.ask("read --json").json_lines()[0]["value"], 0.5);
     assert!(!rig.agent.folder().join("line.state").exists());
 }
+
+#[test]
+fn the_padding_of_a_string_is_dropped() {
+    let server = Server::start(json!({ "variables": { "Serial": ["String", "A-17 \0\0\0"] } }));
+    let rig = Rig::new(server.port, OPEN, &format!("serial = {{ node = '{}' }}", node("Serial")));
+    assert_eq!(rig.agent.ask("read --json").json_lines()[0]["value"], "A-17 ");
+}

@@ -46,9 +46,13 @@ impl Channel {
 
     /// The answer from its header on. A request that is not answered in time ends the connection.
     pub async fn call(&self, request: RequestMessage) -> Result<Bytes, Error> {
+        self.call_within(self.timeout, request).await
+    }
+
+    pub async fn call_within(&self, timeout: Duration, request: RequestMessage) -> Result<Bytes, Error> {
         let service = request.type_name();
-        tokio::time::timeout(self.timeout, self.call_patiently(request)).await.unwrap_or_else(|_| {
-            let timeout = humantime::Duration::from(self.timeout);
+        tokio::time::timeout(timeout, self.call_patiently(request)).await.unwrap_or_else(|_| {
+            let timeout = humantime::Duration::from(timeout);
             let error =
                 Error::Lost(format!("no answer to {service} in {timeout}; if the server is slow, raise `timeout`"));
             end_with(&self.end, error.clone());

@@ -2,20 +2,26 @@
 //!
 //! One value never spoils the others in its message: text that is not UTF-8 is repaired, a structure with
 //! no definition stays bytes, and one that does not fit its definition makes only its own reading bad.
+//!
+//! Some elements take no bytes, such as nulls, absent fields and the rows of a matrix. So the values of an answer
+//! share a budget of elements that grows with its size, and a value that does not fit in what is left is bad.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use opcua::types::{
-    BinaryDecodable, DiagnosticInfo, ExpandedNodeId, Guid, NodeId, ResponseHeader, StatusCode, StructureType,
-};
+use opcua::types::{DiagnosticInfo, ExpandedNodeId, Guid, NodeId, ResponseHeader, StatusCode, StructureType};
 
-use super::{Field, Structure, Type, Types, context};
+use super::{Field, Shaped, Structure, Type, Types, shape};
 use crate::source::opcua::Error;
 use crate::source::opcua::error::status_name;
 use crate::value::{Quality, Reading, Value};
 
 const DEEPEST: usize = 48;
+/// An array of structures whose 32 optional fields are all absent has a little over 8.
+const ELEMENTS_A_BYTE: usize = 10;
+const MOST_ELEMENTS: usize = 1 << 23;
+/// A sample takes as much memory as this many elements.
+const ELEMENTS_A_SAMPLE: usize = 4;
 
 /// One DataValue.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +35,7 @@ pub struct Sample {
 
 impl Sample {
     pub const MISFIT: Quality = Quality::Bad("BadDecodingError");
+    const OVERSIZED: Quality = Quality::Bad("BadEncodingLimitsExceeded");
 
     pub fn bad(quality: Quality) -> Self {
         Self { reading: Reading::bad(quality), builtin: 0, overflow: false }
@@ -57,9 +64,12 @@ pub fn data_changes(body: &[u8], types: &Types) -> Result<Decoded, Error> {
 /// The events of an EventNotificationList, each as an array of its fields.
 pub fn events(body: &[u8], types: &Types) -> Result<Decoded, Error> {
     let (mut decoder, mut decoded) = (Decoder::new(body, types), Decoded::default());
-    for _ in 0..decoder.length().ok_or_else(malformed)? {
+    for _ in 0..decoder.sample_count().ok_or_else(malformed)? {
         let handle = decoder.u32().ok_or_else(malformed)?;
-        let fields = decoder.list(|decoder| Some(decoder.variant()?.1)).ok_or_else(malformed)?;
+        let fields = decoder.array(Type::VARIANT).ok_or_else(malformed)?;
+        if decoder.oversized {
+            return Err(Error::Outdated("the server sent an event with too many elements".into()));
+        }
         decoded.samples.push((
             handle,
             Sample { reading: Reading::good(Value::Array(fields.into())), builtin: 0, overflow: false },
@@ -79,20 +89,40 @@ struct Decoder<'a> {
     depth: usize,
     unknown: Vec<NodeId>,
     misfit: bool,
+    elements_left: usize,
+    /// The value that is being read did not fit in the budget.
+    oversized: bool,
 }
 
 impl<'a> Decoder<'a> {
     fn new(rest: &'a [u8], types: &'a Types) -> Self {
-        Self { rest, types, depth: 0, unknown: Vec::new(), misfit: false }
+        let elements_left = rest.len().saturating_mul(ELEMENTS_A_BYTE).min(MOST_ELEMENTS);
+        Self { rest, types, depth: 0, unknown: Vec::new(), misfit: false, elements_left, oversized: false }
+    }
+
+    /// Takes elements from the budget, before they are made.
+    fn spend(&mut self, elements: usize) -> Option<()> {
+        let left = self.elements_left.checked_sub(elements).filter(|_| !self.oversized);
+        self.oversized = left.is_none();
+        self.elements_left = left?;
+        Some(())
+    }
+
+    fn sample_count(&mut self) -> Option<usize> {
+        let count = self.length()?;
+        self.spend(count * ELEMENTS_A_SAMPLE).map(|()| count)
     }
 
     fn samples(&mut self, with_handles: bool) -> Option<Decoded> {
         let mut decoded = Decoded::default();
-        for position in 0..self.length()? {
+        for position in 0..self.sample_count()? {
             let key = if with_handles { self.u32()? } else { position as u32 };
             let mut sample = self.data_value()?;
             if std::mem::take(&mut self.misfit) {
                 sample.reading = Reading::bad(Sample::MISFIT);
+            }
+            if std::mem::take(&mut self.oversized) {
+                sample.reading = Reading::bad(Sample::OVERSIZED);
             }
             decoded.samples.push((key, sample));
             decoded.unknown.extend(self.unknown.drain(..).map(|encoding| (key, encoding)));
@@ -114,10 +144,8 @@ impl<'a> Decoder<'a> {
         self.take().map(u32::from_le_bytes)
     }
 
-    /// Null counts as empty. No count can be larger than the bytes that are left.
     fn length(&mut self) -> Option<usize> {
-        let length = usize::try_from(i32::from_le_bytes(self.take()?)).unwrap_or(0);
-        (length <= self.rest.len()).then_some(length)
+        shape::length(&mut self.rest)
     }
 
     fn bytes(&mut self) -> Option<&'a [u8]> {
@@ -125,15 +153,17 @@ impl<'a> Decoder<'a> {
         self.rest.split_off(..length)
     }
 
+    /// A PLC pads a text with NULs, and what follows the first is left over from a longer text.
     fn text(&mut self) -> Option<Value> {
-        Some(Value::Text(String::from_utf8_lossy(self.bytes()?).into()))
+        let text = self.bytes()?.split(|byte| *byte == 0).next()?;
+        Some(Value::Text(String::from_utf8_lossy(text).into()))
     }
 
-    fn standard<T: BinaryDecodable>(&mut self) -> Option<T> {
-        T::decode(&mut self.rest, &context()).ok()
+    fn standard<T: Shaped>(&mut self) -> Option<T> {
+        super::take(&mut self.rest).ok()
     }
 
-    fn printed<T: BinaryDecodable + ToString>(&mut self) -> Option<Value> {
+    fn printed<T: Shaped + ToString>(&mut self) -> Option<Value> {
         Some(Value::Text(self.standard::<T>()?.to_string().into()))
     }
 
@@ -171,9 +201,33 @@ impl<'a> Decoder<'a> {
         if mask & 0x80 == 0 {
             return Some((builtin, self.builtin(builtin)?));
         }
-        let items = self.list(|decoder| decoder.builtin(builtin))?;
+        let items = self.array(builtin)?;
         let dimensions = self.when(mask & 0x40 != 0, |decoder| decoder.list(Self::u32))?;
-        Some((builtin, shaped(items, &dimensions.unwrap_or_default())))
+        Some((builtin, self.shaped(items, &dimensions.unwrap_or_default()).unwrap_or_default()))
+    }
+
+    /// An array that is over the budget is passed over, so that the values after it can be read.
+    fn array(&mut self, builtin: u8) -> Option<Vec<Value>> {
+        let count = self.length()?;
+        if self.spend(count).is_some() {
+            return (0..count).map(|_| self.builtin(builtin)).collect();
+        }
+        // Nulls take no bytes, so there is nothing to pass over.
+        if builtin != 0 {
+            (0..count).try_for_each(|_| self.builtin(builtin).map(drop))?;
+        }
+        Some(Vec::new())
+    }
+
+    /// A matrix becomes arrays of arrays. The last dimension varies fastest.
+    fn shaped(&mut self, mut items: Vec<Value>, dimensions: &[u32]) -> Option<Value> {
+        if !items.is_empty() && dimensions.len() <= DEEPEST && element_count(dimensions) == Some(items.len()) {
+            for size in dimensions[1..].iter().rev().map(|size| *size as usize) {
+                self.spend(items.len() / size)?;
+                items = items.chunks(size).map(|row| Value::Array(Arc::from(row))).collect();
+            }
+        }
+        Some(Value::Array(items.into()))
     }
 
     fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
@@ -251,6 +305,7 @@ impl<'a> Decoder<'a> {
             _ => &structure.fields,
         };
         let mut mask = self.when(structure.kind == Kind::StructureWithOptionalFields, Self::u32)?;
+        self.spend(fields.len())?;
         let mut values = Vec::with_capacity(fields.len());
         for field in fields {
             let flags = mask.as_mut().filter(|_| field.optional);
@@ -268,30 +323,26 @@ impl<'a> Decoder<'a> {
             Type::Structure(_) | Type::Builtin(Type::EXTENSION_OBJECT) => decoder.extension_object(),
             Type::Builtin(builtin) => decoder.builtin(if subtyped { Type::VARIANT } else { *builtin }),
         };
-        match field.rank {
-            ..=0 => one(self),
-            1 => Some(Value::Array(self.list(one)?.into())),
+        let (count, dimensions) = match field.rank {
+            ..=0 => return one(self),
+            1 => (self.length()?, Vec::new()),
             _ => {
                 let dimensions = self.list(Self::u32)?;
-                let count = element_count(&dimensions).filter(|count| *count <= self.rest.len())?;
-                Some(shaped((0..count).map(|_| one(self)).collect::<Option<_>>()?, &dimensions))
+                (element_count(&dimensions).filter(|count| *count <= self.rest.len())?, dimensions)
             }
-        }
+        };
+        self.spend(count)?;
+        let items = (0..count).map(|_| one(self)).collect::<Option<_>>()?;
+        self.shaped(items, &dimensions)
     }
 }
 
+/// A matrix has no elements if any of its dimensions is zero or negative (5.2.5).
 fn element_count(dimensions: &[u32]) -> Option<usize> {
-    dimensions.iter().try_fold(usize::from(!dimensions.is_empty()), |count, size| count.checked_mul(*size as usize))
-}
-
-/// A matrix becomes arrays of arrays. The last dimension varies fastest.
-fn shaped(mut items: Vec<Value>, dimensions: &[u32]) -> Value {
-    if !items.is_empty() && dimensions.len() <= DEEPEST && element_count(dimensions) == Some(items.len()) {
-        for size in dimensions[1..].iter().rev() {
-            items = items.chunks(*size as usize).map(|row| Value::Array(Arc::from(row))).collect();
-        }
+    if dimensions.iter().any(|size| size.cast_signed() <= 0) {
+        return Some(0);
     }
-    Value::Array(items.into())
+    dimensions.iter().try_fold(usize::from(!dimensions.is_empty()), |count, size| count.checked_mul(*size as usize))
 }
 
 /// Hundreds of nanoseconds since 1601. The two ends of the range mean "no time".
@@ -359,6 +410,59 @@ mod tests {
         let deep = chain_value(&[1, 0, 0, 0, 5].repeat(100_000));
         assert_eq!(readings(&[&deep], &chain()), [Reading::bad(Sample::MISFIT)]);
         assert!(data_changes(&notification(&[&[&[1][..], &[24; 100_000]].concat()]), &chain()).is_err());
+    }
+
+    /// The encoding `i=99` is the first of these structures. A field is a rank and a type: a built-in one, or 100 for
+    /// the first structure, 101 for the second and so on.
+    fn structures(all: &[Vec<(i32, u32)>]) -> Types {
+        let mut types = chain();
+        for (fields, id) in all.iter().zip(100u32..) {
+            let field = |&(rank, id)| Field { name: "f".into(), data_type: NodeId::new(0, id), rank, optional: false };
+            let (encoding, fields) = (NodeId::new(0, id - 1), fields.iter().map(field).collect());
+            let structure = Arc::new(Structure { encoding: encoding.clone(), kind: StructureType::Structure, fields });
+            types.by_id.insert(NodeId::new(0, id), Type::Structure(structure.clone()));
+            types.by_encoding.insert(encoding, Some(structure));
+        }
+        types
+    }
+
+    #[test]
+    fn structures_that_take_no_bytes_are_held_to_the_budget() {
+        let oversized = [Reading::bad(Sample::OVERSIZED), Reading::good(Value::Int(7))];
+        let tree = structures(&[vec![(-1, 101); 50], vec![(-1, 102); 50], vec![(-1, 103); 50], vec![]]);
+        assert!(readings(&[&chain_value(&[]), SEVEN], &tree) == oversized);
+
+        let arrays = structures(&[vec![(1, 101)], vec![(1, 102)], vec![]]);
+        let lengths = (0..500u32).rev().map(|left| 4 * left);
+        let body: Vec<u8> = [500].into_iter().chain(lengths).flat_map(u32::to_le_bytes).collect();
+        assert!(readings(&[&chain_value(&body), SEVEN], &arrays) == oversized);
+    }
+
+    #[test]
+    fn a_matrix_field_is_empty_if_one_dimension_is_and_bad_if_its_elements_are_missing() {
+        let read = |dimensions: [i32; 4]| {
+            let body: Vec<u8> = [4].into_iter().chain(dimensions).flat_map(i32::to_le_bytes).collect();
+            readings(&[&chain_value(&body)], &structures(&[vec![(4, 3)]])).remove(0)
+        };
+        for empty in [[i32::MAX, i32::MAX, i32::MAX, 0], [-1, 2, 2, 2]] {
+            assert_eq!(read(empty).value.to_json(), r#"{"f":[]}"#);
+        }
+        for missing in [[i32::MAX; 4], [i32::MAX, 1, 1, 1]] {
+            assert_eq!(read(missing), Reading::bad(Sample::MISFIT));
+        }
+    }
+
+    #[test]
+    fn an_event_over_the_budget_is_not_passed_on_with_fields_missing() {
+        let nulls = (0..200u32).rev().flat_map(|left| [&[0x80][..], &(5 * left).to_le_bytes()].concat());
+        let list: Vec<u8> = [1, 0, 200].into_iter().flat_map(u32::to_le_bytes).chain(nulls).collect();
+        assert!(matches!(events(&list, &Types::default()), Err(Error::Outdated(_))));
+    }
+
+    #[test]
+    fn a_text_ends_at_its_first_nul() {
+        let found = readings(&[b"\x01\x0c\x06\0\0\0A \0ld\0", b"\x01\x15\x02\x02\0\0\0B\0"], &Types::default());
+        assert_eq!(found, ["A ", "B"].map(|text| Reading::good(Value::Text(text.into()))));
     }
 
     #[test]

@@ -18,11 +18,11 @@ use opcua::core::comms::tcp_types::AcknowledgeMessage;
 use opcua::crypto::{CertificateStore, KeySize as _, SecurityPolicy};
 use opcua::sync::RwLock;
 use opcua::types::{
-    BinaryDecodable, DateTime, MessageSecurityMode, NodeId, OpenSecureChannelRequest, OpenSecureChannelResponse,
-    RequestHeader, ResponseHeader, SecurityTokenRequestType, StatusCode,
+    DateTime, MessageSecurityMode, NodeId, OpenSecureChannelRequest, OpenSecureChannelResponse, RequestHeader,
+    ResponseHeader, SecurityTokenRequestType, StatusCode,
 };
 
-use super::{LARGEST_MESSAGE, context, new_context, parse};
+use super::{LARGEST_MESSAGE, new_context, parse, take};
 use crate::source::opcua::Error;
 use crate::source::opcua::security::{Certificate, Identity};
 
@@ -114,7 +114,7 @@ impl Framer {
     /// Takes an OPN chunk, and returns how long the new keys last.
     pub fn take_token(&mut self, chunk: &[u8]) -> Result<Duration, Error> {
         let mut rest = chunk.get(HEADER..).unwrap_or_default();
-        AsymmetricSecurityHeader::decode(&mut rest, &context())?;
+        take::<AsymmetricSecurityHeader>(&mut rest)?;
         let mut plain = match &self.protection {
             Some(protection) => open_sealed(protection, chunk, chunk.len() - rest.len())?,
             None => Bytes::copy_from_slice(rest),
@@ -191,7 +191,7 @@ fn open_sealed(protection: &Protection, chunk: &[u8], start: usize) -> Result<By
 /// The answer from its header on, unless that header says that the request failed.
 fn checked(message: Bytes) -> Answer {
     let mut rest = &message[..];
-    NodeId::decode(&mut rest, &context())?;
+    take::<NodeId>(&mut rest)?;
     match parse::<ResponseHeader>(rest)?.service_result {
         status if status.is_bad() => Err(Error::Fault(status)),
         _ => Ok(message.slice_ref(rest)),

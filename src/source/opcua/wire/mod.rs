@@ -7,24 +7,29 @@
 mod channel;
 mod decode;
 mod framer;
+mod shape;
 mod types;
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use opcua::types::{
-    BinaryDecodable, BinaryEncodable, ByteStringBody, Context, ContextOwned, DecodingOptions, ExtensionObject,
-    FallbackTypeLoader, NamespaceMap, ObjectId, TypeLoaderCollection,
+    BinaryEncodable, ByteStringBody, Context, ContextOwned, DecodingOptions, ExtensionObject, FallbackTypeLoader,
+    NamespaceMap, ObjectId, TypeLoaderCollection,
 };
 
 pub use channel::Channel;
 pub use decode::{Decoded, Sample, data_changes, events, read_results};
 pub use framer::Protection;
+pub use shape::Shaped;
 pub use types::{Field, Structure, Type, Types};
 
 use super::Error;
 
 /// The largest answer that is taken.
 pub const LARGEST_MESSAGE: usize = 64 << 20;
+/// The least time that a server gets for a step that needs its private key. A small PLC takes many seconds.
+pub const RSA_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Leaves every ExtensionObject as bytes, for [`decode`] or [`unwrap`].
 fn new_context() -> ContextOwned {
@@ -46,8 +51,15 @@ fn context() -> Context<'static> {
     CONTEXT.context()
 }
 
-pub fn parse<T: BinaryDecodable>(mut bytes: &[u8]) -> Result<T, Error> {
-    Ok(T::decode(&mut bytes, &context())?)
+pub fn parse<T: Shaped>(mut bytes: &[u8]) -> Result<T, Error> {
+    take(&mut bytes)
+}
+
+/// Parses the start of `bytes`, and leaves the rest. The library decodes nothing but through here.
+fn take<T: Shaped>(bytes: &mut &[u8]) -> Result<T, Error> {
+    let measured = shape::size(T::SHAPE, bytes).and_then(|size| bytes.split_off(..size));
+    let mut encoded = measured.ok_or_else(|| Error::unreadable("it is cut short, too long or nested too deeply"))?;
+    Ok(T::decode(&mut encoded, &context())?)
 }
 
 /// The body of `object`, if it has this encoding.
