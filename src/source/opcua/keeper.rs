@@ -6,12 +6,19 @@
 use std::fs::File;
 use std::io::Read as _;
 use std::os::unix::fs::FileExt as _;
+use std::sync::Arc;
+
+use opcua::types::StatusCode;
 
 use super::acquire::Subscription;
 use super::error::off_thread;
 use super::security::Route;
 use super::session::{Session, Ticket};
 use super::{Error, Server, Store};
+
+/// Some servers hang up on a session that they no longer have. So after this many tries in a row that reached the
+/// server and got no clear answer, a new session is tried as well.
+const MOST_TRIES: u32 = 4;
 
 pub struct Keeper<'a> {
     server: &'a Server,
@@ -20,34 +27,69 @@ pub struct Keeper<'a> {
     ticket: Option<Ticket>,
     /// Otherwise the ticket is only good for closing its session.
     pub resumable: bool,
+    /// Tries in a row that failed to take up the ticket's session.
+    failed_tries: u32,
+    /// The ticket of an earlier session that still holds the subscription, until a transfer has been answered.
+    left_behind: Option<Ticket>,
 }
 
 impl<'a> Keeper<'a> {
     pub fn new(server: &'a Server, store: Store) -> Self {
-        Self { server, store, file: None, ticket: None, resumable: false }
+        Self { server, store, file: None, ticket: None, resumable: false, failed_tries: 0, left_behind: None }
     }
 
-    /// Also says whether `subscription` goes on in that session.
+    /// Also says whether `subscription` goes on in that session. After an error, the next call goes on from where
+    /// this one stopped.
     pub async fn connect(&mut self, subscription: Option<&Subscription>) -> Result<(Session, bool), Error> {
         let route = Route::find(self.server, &self.store).await?;
         self.claim_file().await?;
-        if let Some(ticket) = &self.ticket
-            && let Some(session) = Session::resume(&route, ticket).await?
-        {
-            if self.resumable {
-                self.keep(Some(session.ticket.clone()));
-                return Ok((session, true));
-            }
-            self.close(&session).await;
-        }
-        let session = Session::create(&route).await?;
-        let started = self.ticket.take().and_then(|ticket| ticket.started);
-        self.keep(Some(session.ticket.clone()));
-        let transferred = match subscription.filter(|_| started.is_some() && started == session.ticket.started) {
-            Some(subscription) => subscription.transfer(&session).await?,
-            None => false,
+        let (session, resumed) = match self.resume(&route).await? {
+            Some(session) => (session, true),
+            None => (self.create(&route).await?, false),
         };
-        Ok((session, transferred))
+        self.failed_tries = 0;
+        let goes_on = match (&self.left_behind, subscription) {
+            (None, _) => resumed,
+            // A resumed session may have the subscription from a transfer whose answer was lost. A server may refuse
+            // to transfer it again, so that is left for the subscription's first request to find out.
+            (Some(earlier), Some(subscription))
+                if earlier.started.is_some() && earlier.started == session.ticket.started =>
+            {
+                subscription.transfer(&session).await? || resumed
+            }
+            _ => false,
+        };
+        self.left_behind = None;
+        Ok((session, goes_on))
+    }
+
+    /// `None` if there is no session to go on with.
+    async fn resume(&mut self, route: &Arc<Route>) -> Result<Option<Session>, Error> {
+        let Some(ticket) = self.ticket.clone() else { return Ok(None) };
+        let channel = route.open().await?;
+        match Session::resume(route, channel, &ticket, |ticket| self.keep(Some(ticket.clone()))).await {
+            Ok(Some(session)) if self.resumable => return Ok(Some(session)),
+            Ok(Some(session)) => self.close(&session).await,
+            Err(error) if self.resumable && may_pass(&error) => {
+                self.failed_tries = self.failed_tries.saturating_add(1);
+                if self.failed_tries < MOST_TRIES {
+                    return Err(error);
+                }
+            }
+            Ok(None) | Err(_) => {}
+        }
+        Ok(None)
+    }
+
+    /// The old ticket stays until the server has let the agent into the new session.
+    async fn create(&mut self, route: &Arc<Route>) -> Result<Session, Error> {
+        let old = self.ticket.clone();
+        Session::create_noting(route, |ticket| {
+            self.left_behind = self.left_behind.take().or_else(|| old.clone());
+            self.failed_tries = 0;
+            self.keep(Some(ticket.clone()));
+        })
+        .await
     }
 
     pub async fn close(&mut self, session: &Session) {
@@ -72,6 +114,20 @@ impl<'a> Keeper<'a> {
             let _ = file.write_all_at(&bytes, 0);
         }
     }
+}
+
+/// Whether the failure says nothing against the session itself.
+fn may_pass(error: &Error) -> bool {
+    const PASSING: [StatusCode; 7] = [
+        StatusCode::BadTimeout,
+        StatusCode::BadTooManyOperations,
+        StatusCode::BadResourceUnavailable,
+        StatusCode::BadOutOfMemory,
+        StatusCode::BadServerTooBusy,
+        StatusCode::BadTcpServerTooBusy,
+        StatusCode::BadTcpNotEnoughResources,
+    ];
+    matches!(error, Error::Lost(_)) || error.status().is_some_and(|status| PASSING.contains(&status))
 }
 
 fn left_in(file: &File) -> Option<Ticket> {

@@ -3,8 +3,10 @@
 mod commissioning;
 mod faults;
 mod handshake;
+mod oversized;
 mod peer;
 mod publishing;
+mod resuming;
 mod rig;
 mod security;
 mod values;

@@ -15,13 +15,13 @@ pub fn fingerprint(certificate: &Path) -> String {
     digest(&SHA256, &bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":")
 }
 
-fn secured(policies: &[&str]) -> Server {
+pub fn secured(policies: &[&str]) -> Server {
     Server::start(json!({ "policies": policies, "variables": { "count": ["Int32", 1] } }))
 }
 
 /// What `trust` prints after accepting this certificate.
 #[track_caller]
-fn trust(rig: &Rig, certificate: &Path) -> String {
+pub fn trust(rig: &Rig, certificate: &Path) -> String {
     rig.agent.ask(&format!("trust plc --fingerprint {}", fingerprint(certificate))).ok()
 }
 

@@ -4,6 +4,7 @@
 //! pinned, so host names and issuers play no part.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use opcua::crypto::{SecurityPolicy, create_signature_data, legacy_encrypt_secret, verify_signature_data};
@@ -95,9 +96,23 @@ impl Route {
         self.protection.as_ref().map(|protection| &*protection.client)
     }
 
-    pub fn creation(&self) -> CreateSessionRequest {
+    /// For each step of a handshake. It takes long only where the server has RSA work to do.
+    pub fn handshake_timeout(&self) -> Duration {
+        if self.certificate.is_some() { self.server.timeout.max(wire::RSA_TIMEOUT) } else { self.server.timeout }
+    }
+
+    /// The answer is still to be verified, with the nonce that is returned beside it.
+    pub async fn create_session(&self, channel: &Channel) -> Result<(CreateSessionResponse, ByteString), Error> {
+        let request = self.creation();
+        let nonce = request.client_nonce.clone();
+        let answer = channel.call_within(self.handshake_timeout(), request.into()).await;
+        Ok((wire::parse(&answer.map_err(|error| self.explain(error))?)?, nonce))
+    }
+
+    fn creation(&self) -> CreateSessionRequest {
         let client = self.client().map(|client| &client.certificate);
         CreateSessionRequest {
+            request_header: RequestHeader::new(&NodeId::null(), &DateTime::now(), 1),
             client_description: ApplicationDescription {
                 application_uri: client.map_or("urn:plantpost", Certificate::application_uri).into(),
                 product_uri: "urn:plantpost".into(),

@@ -8,11 +8,11 @@ mod view;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use opcua::core::RequestMessage;
 use opcua::types::{
-    ActivateSessionResponse, BinaryDecodable, ByteString, CloseSessionRequest, CreateSessionRequest,
-    CreateSessionResponse, DateTime, NodeId, RequestHeader, VariableId,
+    ActivateSessionResponse, ByteString, CloseSessionRequest, DateTime, NodeId, RequestHeader, VariableId,
 };
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ pub use attributes::value_of;
 use super::Error;
 use super::error::{off_thread, status_name};
 use super::security::Route;
-use super::wire::{self, Channel, Sample, Types};
+use super::wire::{self, Channel, Sample, Shaped, Types};
 use crate::system::lock;
 use crate::value::Value;
 
@@ -35,6 +35,9 @@ pub struct Ticket {
     nonce: Vec<u8>,
     /// When the server started, in milliseconds. A restarted one may give old ids to other clients.
     pub started: Option<i64>,
+    /// A ticket from a file only closes its session, and has no use for this.
+    #[serde(skip)]
+    granted_timeout: Duration,
 }
 
 /// The most operations in one request: what the server states, lowered whenever it finds a request too large.
@@ -76,6 +79,8 @@ pub struct Session {
     pub route: Arc<Route>,
     pub channel: Channel,
     pub ticket: Ticket,
+    /// How long the server keeps the session without a request. It may be less than `session_timeout`.
+    pub granted_timeout: Duration,
     pub monitor_limit: Limit,
     read_limit: Limit,
     browse_limit: Limit,
@@ -91,6 +96,7 @@ impl Session {
             route: route.clone(),
             channel,
             ticket: Ticket::default(),
+            granted_timeout: Duration::ZERO,
             monitor_limit: Limit(1000.into()),
             read_limit: Limit(1000.into()),
             browse_limit: Limit(100.into()),
@@ -101,43 +107,75 @@ impl Session {
         }
     }
 
+    /// A new session that is ready for use.
     pub async fn create(route: &Arc<Route>) -> Result<Self, Error> {
+        Self::create_noting(route, |_| {}).await
+    }
+
+    /// `note` gets the ticket as soon as it is of use, so that a break after that does not orphan the session.
+    pub async fn create_noting(route: &Arc<Route>, mut note: impl FnMut(&Ticket)) -> Result<Self, Error> {
         let mut session = Self::on(route.open().await?, route);
-        let request = CreateSessionRequest { request_header: session.header(), ..route.creation() };
-        let nonce = request.client_nonce.clone();
-        let answer: CreateSessionResponse = session.call(request).await.map_err(|error| route.explain(error))?;
-        session.ticket.token = wire::encode(&answer.authentication_token);
-        session.ticket.nonce = answer.server_nonce.as_ref().into();
+        let (answer, client_nonce) = route.create_session(&session.channel).await?;
+        session.token = answer.authentication_token.clone();
+        session.granted_timeout =
+            Duration::try_from_secs_f64(answer.revised_session_timeout / 1000.0).unwrap_or_default();
+        session.ticket = Ticket {
+            token: wire::encode(&session.token),
+            nonce: answer.server_nonce.as_ref().into(),
+            started: None,
+            granted_timeout: session.granted_timeout,
+        };
         let ready = async {
-            session.token = answer.authentication_token.clone();
-            route.verify(&answer, &nonce)?;
-            session.activate().await
+            route.verify(&answer, &client_nonce)?;
+            session.activate().await?;
+            note(&session.ticket);
+            session.survey().await
         };
         if let Err(error) = ready.await {
             let _ = session.close().await;
             return Err(route.explain(error));
         }
+        note(&session.ticket);
         Ok(session)
     }
 
-    /// `None` if that session cannot be had any more. An error means that the server was not reached.
-    pub async fn resume(route: &Arc<Route>, ticket: &Ticket) -> Result<Option<Self>, Error> {
+    /// Takes the session up on this channel. `None` if the server has restarted since the ticket was made.
+    ///
+    /// Each activation gives the nonce for the next, so `note` gets the new ticket before anything else can fail.
+    pub async fn resume(
+        route: &Arc<Route>,
+        channel: Channel,
+        ticket: &Ticket,
+        mut note: impl FnMut(&Ticket),
+    ) -> Result<Option<Self>, Error> {
         let Ok(token) = wire::parse(&ticket.token) else { return Ok(None) };
-        let mut session = Self { token, ticket: ticket.clone(), ..Self::on(route.open().await?, route) };
-        if session.activate().await.is_ok() && session.ticket.started == ticket.started {
-            return Ok(Some(session));
+        let granted_timeout = ticket.granted_timeout;
+        let mut session = Self { token, ticket: ticket.clone(), granted_timeout, ..Self::on(channel, route) };
+        let same_server = async {
+            session.activate().await?;
+            note(&session.ticket);
+            session.survey().await?;
+            Ok(ticket.started.is_none() || ticket.started == session.ticket.started)
+        };
+        match same_server.await {
+            Ok(true) => {
+                note(&session.ticket);
+                Ok(Some(session))
+            }
+            outcome => {
+                session.channel.close().await;
+                outcome.map(|_| None)
+            }
         }
-        session.channel.close().await;
-        Ok(None)
     }
 
     async fn activate(&mut self) -> Result<(), Error> {
         let (route, nonce) = (self.route.clone(), ByteString::from(&self.ticket.nonce));
         let mut request = off_thread(move || route.activation(&nonce)).await?;
         request.request_header = self.header();
-        let answer: ActivateSessionResponse = self.call(request).await?;
-        self.ticket.nonce = answer.server_nonce.as_ref().into();
-        self.survey().await
+        let answer = self.channel.call_within(self.route.handshake_timeout(), request.into()).await?;
+        self.ticket.nonce = wire::parse::<ActivateSessionResponse>(&answer)?.server_nonce.as_ref().into();
+        Ok(())
     }
 
     async fn survey(&mut self) -> Result<(), Error> {
@@ -173,7 +211,7 @@ impl Session {
         RequestHeader::new(&self.token, &DateTime::now(), self.handles.fetch_add(1, Relaxed) as u32)
     }
 
-    pub async fn call<T: BinaryDecodable>(&self, request: impl Into<RequestMessage>) -> Result<T, Error> {
+    pub async fn call<T: Shaped>(&self, request: impl Into<RequestMessage>) -> Result<T, Error> {
         wire::parse(&self.channel.call(request.into()).await?)
     }
 
