@@ -8,11 +8,13 @@ use serde_json::json;
 
 use super::{Failure, Outcome, block_on, output, trust};
 use crate::config::files;
-use crate::source::opcua::{self, Found, Node, Security, Server, Store, User};
-use crate::value::Quality;
+use crate::source::opcua::{self, Found, Node, Security, Server, Store, User, Variable};
+use crate::value::{Quality, Value};
 use crate::words;
 
 const WIDEST_VALUE: usize = 40;
+/// An expression does not take these for names.
+const KEYWORDS: [&str; 6] = ["true", "false", "null", "and", "or", "not"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -117,7 +119,7 @@ pub fn run(args: Args) -> Outcome {
 
 fn as_json(found: &Found) -> serde_json::Value {
     let mut object = json!({ "path": found.path, "node": found.node.to_string() });
-    if let Some((data_type, reading)) = &found.variable {
+    if let Some(Variable { data_type, reading, .. }) = &found.variable {
         object["type"] = json!(data_type);
         object["value"] = reading.value.to_json_value();
         object["quality"] = json!(reading.quality.name());
@@ -131,24 +133,48 @@ fn as_json(found: &Found) -> serde_json::Value {
 fn row(found: &Found) -> Vec<String> {
     let name = format!("{}{}", "  ".repeat(found.path.len() - 1), found.path.last().map_or("", String::as_str));
     let (data_type, value) = match &found.variable {
-        Some((data_type, reading)) if reading.quality == Quality::Good => (data_type.clone(), reading.value.to_json()),
-        Some((data_type, reading)) => (data_type.clone(), reading.quality.name().into()),
+        Some(variable) if variable.reading.quality == Quality::Good => {
+            (label(variable), variable.reading.value.to_json())
+        }
+        Some(variable) => (label(variable), variable.reading.quality.name().into()),
         None => (String::new(), found.unlisted.unwrap_or_default().into()),
     };
-    vec![name, data_type, words::shorten(value, WIDEST_VALUE), found.node.to_string()]
+    let node = found.node.to_string();
+    // Quotes show a space that is part of the id.
+    let node = if node.ends_with(char::is_whitespace) { quoted(&node) } else { node };
+    vec![name, data_type, words::shorten(value, WIDEST_VALUE), node]
+}
+
+/// `Float`, `Float[2000]` or `Float[2,3]`. An array whose value cannot be read is `Float[]`.
+fn label(variable: &Variable) -> String {
+    let mut sizes = Vec::new();
+    let mut level = Some(&variable.reading.value);
+    while let Some(Value::Array(items)) = level {
+        sizes.push(items.len().to_string());
+        level = items.first();
+    }
+    if sizes.is_empty() && !variable.is_array {
+        return variable.data_type.clone();
+    }
+    format!("{}[{}]", variable.data_type, sizes.join(","))
 }
 
 fn tags(found: &[Found], source: &str) -> Outcome {
     let variables: Vec<&Found> = found.iter().filter(|found| found.variable.is_some() && !found.is_property).collect();
     let mut out = BufWriter::new(std::io::stdout().lock());
-    let bare = source.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
-    writeln!(out, "[sources.{}.tags]", if bare { source.into() } else { quoted(source) })?;
+    writeln!(out, "[sources.{}.tags]", key(source))?;
     for (name, found) in tag_names(variables.iter().map(|found| &found.path[..])).iter().zip(&variables) {
-        let data_type = found.variable.as_ref().map_or("", |(data_type, _)| data_type);
+        let data_type = found.variable.as_ref().map(label).unwrap_or_default();
         let node = quoted(&found.node.to_string().replace("${", "$${"));
-        writeln!(out, "{name} = {{ node = {node} }} # {}", output::printable(data_type))?;
+        writeln!(out, "{} = {{ node = {node} }} # {}", key(name), output::printable(&data_type))?;
     }
     Ok(out.flush()?)
+}
+
+/// TOML takes only ASCII in a key without quotes.
+fn key(name: &str) -> String {
+    let bare = name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
+    if bare { name.into() } else { quoted(name) }
 }
 
 /// JSON's escapes are TOML's too, except that it leaves DEL alone.
@@ -175,9 +201,13 @@ fn tag_names<'a>(paths: impl Iterator<Item = &'a [String]> + Clone) -> Vec<Strin
 }
 
 fn identifier(parts: &[String]) -> String {
-    let words = parts.iter().flat_map(|part| part.split(|c: char| !c.is_ascii_alphanumeric()));
+    let words = parts.iter().flat_map(|part| part.split(|c: char| !c.is_alphanumeric()));
     let name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_");
-    if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("tag_{name}") }
+    if name.is_empty() {
+        return "tag".into();
+    }
+    let is_keyword = KEYWORDS.iter().any(|keyword| keyword.eq_ignore_ascii_case(&name));
+    if name.starts_with(char::is_alphabetic) && !is_keyword { name } else { format!("tag_{name}") }
 }
 
 #[cfg(test)]
@@ -186,9 +216,19 @@ mod tests {
 
     #[test]
     fn tag_names_are_plain_and_unique() {
-        let paths = ["Oven/Zone 1", "Oven/State", "Press/State", "Press/\"State\"", "Press/3", "温度"];
+        let paths =
+            ["Oven/Zone 1", "Oven/State", "Press/State", "Press/\"State\"", "Press/3", "温度", "Größe", "OR", "%"];
         let paths: Vec<Vec<String>> = paths.iter().map(|path| path.split('/').map(String::from).collect()).collect();
         let names = tag_names(paths.iter().map(Vec::as_slice));
-        assert_eq!(names, ["Zone_1", "Oven_State", "Press_State", "Press_State_2", "tag_3", "tag_"]);
+        assert_eq!(
+            names,
+            ["Zone_1", "Oven_State", "Press_State", "Press_State_2", "tag_3", "温度", "Größe", "tag_OR", "tag"]
+        );
+    }
+
+    #[test]
+    fn an_array_that_cannot_be_read_is_still_labelled_as_one() {
+        let reading = crate::value::Reading::bad(Quality::Bad("BadNotReadable"));
+        assert_eq!(label(&Variable { data_type: "Float".into(), is_array: true, reading }), "Float[]");
     }
 }

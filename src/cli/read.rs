@@ -6,6 +6,7 @@ mod node;
 
 use super::{Failure, Outcome, browse};
 use crate::value::Value;
+use crate::words;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,11 +39,21 @@ pub fn run(args: Args) -> Outcome {
     }
 }
 
-/// As in a message, except that a person is shown which number is not finite.
+/// In characters. `--json` gives the whole of a longer value.
+const WIDEST_VALUE: usize = 64;
+
+/// As in a message, except that a person is shown which number is not finite, and only the start of a long value.
 fn shown(value: &Value) -> String {
     match value {
         Value::F32(number) if !number.is_finite() => number.to_string(),
         Value::Float(number) if !number.is_finite() => number.to_string(),
-        _ => value.to_json(),
+        _ => {
+            let whole = value.to_json();
+            let short = words::shorten(whole.clone(), WIDEST_VALUE);
+            match value {
+                Value::Array(items) if short != whole => format!("{short} ({} elements)", items.len()),
+                _ => short,
+            }
+        }
     }
 }

@@ -20,10 +20,17 @@ pub struct Found {
     pub node: Node,
     /// A property describes its parent, as a unit or a range does.
     pub is_property: bool,
-    /// For a variable: the name of its data type, and its value.
-    pub variable: Option<(String, Reading)>,
+    pub variable: Option<Variable>,
     /// Why its children could not be listed.
     pub unlisted: Option<&'static str>,
+}
+
+pub struct Variable {
+    /// The name of its data type.
+    pub data_type: String,
+    /// It is declared as an array or a matrix, whatever it holds now.
+    pub is_array: bool,
+    pub reading: Reading,
 }
 
 struct Entry {
@@ -104,8 +111,11 @@ async fn describe_variables(session: &Session, entries: &mut [Entry]) -> Result<
     let name_of = |variant| if let Variant::QualifiedName(name) = variant { name.name.into() } else { String::new() };
     let names = session.read_attribute(&distinct, AttributeId::BrowseName).await?.into_iter().map(name_of);
     let names: HashMap<NodeId, String> = distinct.into_iter().zip(names).collect();
-    for ((entry, data_type), sample) in variables.into_iter().zip(&types).zip(session.read_ids(&ids).await?) {
-        entry.found.variable = Some((names[data_type].clone(), sample.reading));
+    let ranks = session.read_attribute(&ids, AttributeId::ValueRank).await?;
+    let samples = session.read_ids(&ids).await?;
+    for (((entry, data_type), rank), sample) in variables.into_iter().zip(&types).zip(ranks).zip(samples) {
+        let (data_type, is_array) = (names[data_type].clone(), matches!(rank, Variant::Int32(0..)));
+        entry.found.variable = Some(Variable { data_type, is_array, reading: sample.reading });
     }
     Ok(())
 }

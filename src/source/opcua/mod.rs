@@ -21,7 +21,7 @@ use std::path::Path;
 use tokio::task::JoinSet;
 
 pub use acquire::{Layout, explain_quality};
-pub use browse::{Found, browse};
+pub use browse::{Found, Variable, browse};
 pub use error::Error;
 pub use node::Node;
 pub use security::{Certificate, Store, server_certificate};

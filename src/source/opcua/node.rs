@@ -47,7 +47,7 @@ impl FromStr for Node {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let text = text.trim();
+        let text = text.trim_start();
         let (prefix, rest) = text.split_once(';').unwrap_or((text, ""));
         let (namespace, rest) = match prefix.split_once('=').map(|(key, value)| (key.to_lowercase(), value.trim())) {
             Some((key, index)) if key == "ns" => {
@@ -62,8 +62,10 @@ impl FromStr for Node {
     }
 }
 
+/// Spaces are part of a text, even at its end.
 fn identifier(text: &str) -> Result<Identifier, &'static str> {
     const NO_IDENTIFIER: &str = "it has no identifier: `s=`, `i=`, `g=` or `b=`, and then a value";
+    let text = if text.starts_with(['s', 'S']) { text } else { text.trim_end() };
     let (kind, value) = text.split_once('=').filter(|(_, value)| !value.is_empty()).ok_or(NO_IDENTIFIER)?;
     match kind {
         "s" | "S" => Ok(value.into()),
@@ -94,6 +96,7 @@ mod tests {
         for text in [
             "i=2258",
             "s=a;b",
+            "ns=2;s= Zone ",
             "ns=3;s=\"DB1\".\"Zone;1\"",
             "ns=2;g=09087e75-8e5e-499b-954f-f2a9603db28a",
             "nsu=http://example.com/a%3Bb/?c=d;b=AQID",
@@ -104,7 +107,8 @@ mod tests {
 
     #[test]
     fn spaces_and_capitals_around_the_keys_do_not_matter() {
-        assert_eq!(" NS=2; S=Zone ".parse::<Node>(), "ns=2;s=Zone".parse());
+        assert_eq!(" NS=2; S=Zone".parse::<Node>(), "ns=2;s=Zone".parse());
+        assert_eq!(" ns=2 ; I=7 ".parse::<Node>(), "ns=2;i=7".parse());
     }
 
     #[test]

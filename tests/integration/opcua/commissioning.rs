@@ -91,8 +91,46 @@ fn reading_an_open_source_leaves_no_state_folder() {
 }
 
 #[test]
+fn odd_names_browse_to_tags_that_read() {
+    let variables = json!({ "Level ": ["Int32", 1], "Level": ["Int32", 2], "湿度": ["Int32", 3], "Not": ["Int32", 4] });
+    let server = Server::start(json!({ "variables": variables }));
+    let agent = source(&format!("url = '{}'\n{OPEN}\ntimeout = '60s'", server.url()));
+    let (tree, table) = (agent.ask("browse").ok(), agent.ask("browse --toml").ok());
+    let rig = Rig::new(server.port, OPEN, table.strip_prefix("[sources.plc.tags]").unwrap());
+    let read = rig.agent.ask("read --json").json_lines();
+    let read: serde_json::Value =
+        read.iter().map(|line| (line["tag"].as_str().unwrap(), line["value"].clone())).collect();
+    assert_eq!(read, json!({ "Level": 1, "Level_2": 2, "湿度": 3, "tag_Not": 4 }));
+    assert!(tree.contains(&format!("\"{}\"", node("Level "))), "{tree}");
+
+    rig.agent.edit("outputs = [\"plc.*\"]", "outputs.sum = '湿度 + tag_Not'");
+    let _agent = rig.start();
+    rig.wait_for("sum", 7);
+}
+
+#[test]
 fn the_padding_of_a_string_is_dropped() {
     let server = Server::start(json!({ "variables": { "Serial": ["String", "A-17 \0\0\0"] } }));
     let rig = Rig::new(server.port, OPEN, &format!("serial = {{ node = '{}' }}", node("Serial")));
     assert_eq!(rig.agent.ask("read --json").json_lines()[0]["value"], "A-17 ");
+}
+
+#[test]
+fn a_long_array_is_shortened_in_tables_and_labelled_as_an_array() {
+    let curve = Vec::from_iter((0..2000).map(|step| f64::from(step) + 0.5));
+    let server = Server::start(json!({ "variables": { "Curve": ["Float", curve], "Level": ["Float", 0.5] } }));
+    server.order(json!(["add", "Grid", "Int16", [[1, 2, 3], [4, 5, 6]]]));
+    let rig = Rig::new(server.port, OPEN, &super::rig::tags(&["Curve", "Level"]));
+    let by_url = Ran::of(plantpost().args(["read", &server.url(), &node("Curve"), "--security", "none"])).ok();
+    let (table, tree) = (rig.agent.ask("browse --toml").ok(), rig.agent.ask("browse").ok());
+    for read in [rig.agent.ask("read").ok(), by_url] {
+        let widest = read.lines().map(|line| line.chars().count()).max().unwrap();
+        assert!(widest < 160, "a row is {widest} characters wide");
+        assert!(read.contains("[0.5,1.5,") && read.contains("… (2000 elements)"), "{read}");
+    }
+    for label in ["# Float[2000]\n", "# Float\n", "# Int16[2,3]\n"] {
+        assert!(table.contains(label), "{table}");
+    }
+    assert!(tree.contains("Float[2000]"), "{tree}");
+    assert_eq!(rig.agent.ask("read --json").json_lines()[0]["value"], json!(curve));
 }
