@@ -5,6 +5,8 @@ use std::env::var;
 use std::process::Command;
 
 fn main() {
+    // `tests/fuzz/run` sets it, to reach parsers that are not public.
+    println!("cargo::rustc-check-cfg=cfg(fuzzing)");
     println!("cargo::rerun-if-changed=build.rs");
     if var("TARGET") == var("HOST") && glibc().is_some_and(|version| version >= (2, 36)) {
         println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");

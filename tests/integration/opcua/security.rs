@@ -1,12 +1,13 @@
 use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _};
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use ring::digest::{SHA256, digest};
 use serde_json::json;
 
 use super::peer::Server;
 use super::rig::{OPEN, Rig, tags};
-use crate::support::wait_until;
+use crate::support::{Agent, wait_until};
 
 const PASSWORD: &str = "username = \"line\"\npassword = \"sésame\"";
 
@@ -147,4 +148,131 @@ fn neither_an_open_connection_nor_a_clear_password_is_used_unless_the_file_says_
     rig.agent.edit(OPEN, &format!("{OPEN}\nallow_clear_password = true"));
     let _agent = rig.agent.start();
     rig.wait_for("count", 1);
+}
+
+const SECURE: &str = "Basic256Sha256_SignAndEncrypt";
+
+/// What `trust` prints for a source with these lines.
+#[track_caller]
+fn admission(server: &Server, lines: &str) -> String {
+    let agent =
+        Agent::new(&format!("[sources.plc]\ntype = 'opcua'\nurl = '{}'\ntimeout = '60s'\n{lines}", server.url()));
+    agent.ask(&format!("trust --fingerprint {}", fingerprint(&server.path("server.der")))).ok()
+}
+
+#[track_caller]
+fn assert_admitted(server: &Server, lines: &str) {
+    let said = admission(server, lines);
+    assert!(said.contains("lets the agent in"), "{lines}: {said}");
+}
+
+/// The peer's user certificate, as the client's own. That also saves making a key.
+fn own_certificate(server: &Server, file: &str) -> String {
+    format!("cert_file = {:?}\nkey_file = {:?}\n", server.path(file), server.path("user.key"))
+}
+
+#[test]
+fn certificates_that_spell_out_a_default_are_hashed_signed_and_sent_as_they_are() {
+    let server = secured(&[SECURE]);
+    server.order(json!(["spell_out_critical"]));
+    server.order(json!(["watch_certificates"]));
+    assert_admitted(&server, PASSWORD);
+    let user = format!("user_cert_file = {:?}\nuser_key_file = {:?}", server.path("user.der"), server.path("user.key"));
+    assert_admitted(&server, &(own_certificate(&server, "user.der") + &user));
+    let bytes = std::fs::read(server.path("user.der")).unwrap();
+    assert!(bytes.windows(6).any(|window| window == [0x55, 0x1d, 0x11, 1, 1, 0]));
+    assert_eq!(server.order(json!(["certificates_shown"])), json!({ "channel": bytes, "session": bytes }));
+    assert_eq!(server.fact("logins"), json!(["line", "certificate"]));
+}
+
+#[test]
+fn the_whole_chain_of_a_client_certificate_is_shown_to_a_server_that_takes_one() {
+    let server = secured(&[SECURE]);
+    let chain = ["user.der", "server.der"].map(|file| std::fs::read(server.path(file)).unwrap());
+    let pem =
+        |der| format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(der));
+    std::fs::write(server.path("chain.pem"), chain.each_ref().map(pem).concat()).unwrap();
+    let chain = chain.concat();
+    std::fs::write(server.path("chain.der"), &chain).unwrap();
+
+    // As long as asyncua validates certificates, it fails on a chain.
+    assert_admitted(&server, &own_certificate(&server, "chain.pem"));
+    server.order(json!(["watch_certificates"]));
+    for file in ["chain.pem", "chain.der"] {
+        assert_admitted(&server, &own_certificate(&server, file));
+        assert!(server.order(json!(["certificates_shown"])) == json!({ "channel": chain, "session": chain }), "{file}");
+    }
+}
+
+#[test]
+fn no_password_goes_to_a_session_that_contradicts_what_the_server_showed_before() {
+    let server = secured(&[SECURE, "Aes256Sha256RsaPss_SignAndEncrypt"]);
+    let lines = own_certificate(&server, "user.der") + PASSWORD;
+    let mut missed = Vec::new();
+    for (fault, words) in
+        [("hide the last endpoint", "endpoints"), ("another certificate", "certificate"), ("a short nonce", "nonce")]
+    {
+        server.order(json!(["alter", fault]));
+        let said = admission(&server, &lines);
+        if !said.split_once("plantpost refused the server").is_some_and(|(_, why)| why.contains(words)) {
+            missed.push(fault);
+        }
+    }
+    assert_eq!(missed, [""; 0]);
+    assert_eq!([server.fact("logins"), server.fact("sessions")], [json!([]), json!(0)]);
+    for harmless in ["a chain", "no endpoints", "bare endpoints"] {
+        server.order(json!(["alter", harmless]));
+        assert_admitted(&server, &lines);
+    }
+}
+
+#[test]
+fn a_deprecated_policy_is_not_all_that_guards_a_password_unless_the_file_says_so() {
+    let server = secured(&["NoSecurity", "Basic256Sha256_Sign", SECURE]);
+    server.order(json!(["encrypt_passwords_with", "Basic128Rsa15"]));
+    let lines = PASSWORD;
+    for readable in [OPEN, "encrypt = false"] {
+        let agent =
+            Agent::new(&format!("[sources.plc]\ntype = 'opcua'\nurl = '{}'\n{lines}\n{readable}", server.url()));
+        let ran = agent.ask(&format!("trust --fingerprint {}", fingerprint(&server.path("server.der"))));
+        assert!(ran.err.contains("Basic128Rsa15") && ran.err.contains("allow_clear_password"), "{ran:#?}");
+    }
+    assert_eq!(server.fact("logins"), json!([]));
+    assert_admitted(&server, &format!("{lines}\n{OPEN}\nallow_clear_password = true"));
+    assert_admitted(&server, lines);
+}
+
+#[test]
+fn every_command_waits_for_a_slow_handshake_with_default_settings() {
+    let server = secured(&[SECURE]);
+    let rig = Rig::new(server.port, &own_certificate(&server, "user.der"), &tags(&["count"]));
+    trust(&rig, &server.path("server.der"));
+    rig.agent.edit("timeout = \"60s\"", "");
+    server.order(json!(["slow_down", 5.5, 0]));
+    let _agent = rig.agent.start();
+    let agent = &rig.agent;
+    std::thread::scope(|scope| {
+        for (command, words) in [("read", "Good"), ("browse --depth 1", "count"), ("trust", "lets the agent in")] {
+            scope.spawn(move || assert!(agent.ask(command).ok().contains(words), "{command}"));
+        }
+    });
+    assert_eq!(rig.subscriber.wait_for(1)[0]["data"]["count"], 1);
+}
+
+#[test]
+fn a_slow_renewal_of_the_keys_does_not_drop_the_link() {
+    let server = secured(&[SECURE]);
+    let rig = Rig::new(server.port, &own_certificate(&server, "user.der"), &tags(&["count"]));
+    trust(&rig, &server.path("server.der"));
+    rig.agent.edit("60s", "3s");
+    server.order(json!(["shorten_keys", 4000]));
+    // Longer than the keys last, and than a subscription may be silent.
+    server.order(json!(["slow_down", 0, 9]));
+    let agent = rig.start();
+    wait_until("a renewal of the keys", || server.fact("renewals") != 0);
+    server.order(json!(["slow_down", 0, 0]));
+    server.set("count", 2);
+    rig.wait_for("count", 2);
+    assert_eq!(agent.log().matches("connected to opc").count(), 1, "{}", agent.log());
+    assert_eq!(rig.health()["gaps"], 0);
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use opcua::crypto::{KeySize as _, PrivateKey, X509};
 use opcua::types::ByteString;
-use ring::digest::{Algorithm, SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
+use ring::digest::{Digest, SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject as _;
 
@@ -22,18 +22,26 @@ pub struct Certificate {
 impl Certificate {
     /// The first of a chain, in DER.
     pub(crate) fn parse(chain: &[u8]) -> Option<Self> {
-        let der = &chain[..chain.len() - der::split(chain)?.2.len()];
+        let der = der::elements(chain).next()?;
         let x509 = X509::from_der(der).ok().filter(|x509| x509.public_key().is_ok())?;
         Some(Self { der: der.into(), x509: x509.into() })
     }
 
-    /// DER or PEM.
     pub(super) fn read(path: &Path) -> Result<Self, Error> {
-        let bytes = std::fs::read(path).map_err(|cause| unusable(path, cause))?;
-        let certificate = Self::parse(&bytes).or_else(|| Self::parse(&CertificateDer::from_pem_slice(&bytes).ok()?));
-        certificate.ok_or_else(|| unusable(path, "it is not an RSA certificate in DER or PEM"))
+        Ok(Self::read_chain(path)?.0)
     }
 
+    /// The first certificate of a file in DER or PEM, and those that follow it.
+    fn read_chain(path: &Path) -> Result<(Self, Vec<Vec<u8>>), Error> {
+        let bytes = std::fs::read(path).map_err(|cause| unusable(path, cause))?;
+        let chain = |all: Vec<Vec<u8>>| Some((Self::parse(all.first()?)?, all[1..].to_vec()));
+        let pem = || CertificateDer::pem_slice_iter(&bytes).map(|der| Some(der.ok()?.to_vec())).collect::<Option<_>>();
+        let found = chain(der::elements(&bytes).map(Vec::from).collect()).or_else(|| chain(pem()?));
+        found.ok_or_else(|| unusable(path, "it is not an RSA certificate in DER or PEM"))
+    }
+
+    /// The bytes as they were read or received. Only these may be hashed, signed or sent: some devices' certificates
+    /// are not in strict DER, so the parsed form encodes to other bytes.
     pub fn der(&self) -> &[u8] {
         &self.der
     }
@@ -51,16 +59,16 @@ impl Certificate {
     }
 
     pub fn fingerprint(&self) -> String {
-        self.hash(&SHA256)
+        hexadecimal(digest(&SHA256, &self.der))
     }
 
     /// What PLC engineering tools show.
     pub fn thumbprint(&self) -> String {
-        self.hash(&SHA1_FOR_LEGACY_USE_ONLY)
+        hexadecimal(self.sha1())
     }
 
-    fn hash(&self, algorithm: &'static Algorithm) -> String {
-        digest(algorithm, &self.der).as_ref().iter().map(|byte| format!("{byte:02X}")).collect()
+    pub(in crate::source::opcua) fn sha1(&self) -> Digest {
+        digest(&SHA1_FOR_LEGACY_USE_ONLY, &self.der)
     }
 
     /// Whether `written` is the whole of either hash, in any case and with any separators.
@@ -85,6 +93,10 @@ impl Certificate {
     }
 }
 
+fn hexadecimal(hash: Digest) -> String {
+    hash.as_ref().iter().map(|byte| format!("{byte:02X}")).collect()
+}
+
 /// Indented lines, for a person to compare with what the device shows.
 impl Display for Certificate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -100,18 +112,47 @@ impl Display for Certificate {
 /// A certificate and its private key.
 pub struct Identity {
     pub certificate: Certificate,
+    /// The certificates that follow it in its file, in DER.
+    issuers: Vec<Vec<u8>>,
     pub key: PrivateKey,
     pub files: KeyFiles,
 }
 
 impl Identity {
     pub fn read(files: &KeyFiles) -> Result<Self, Error> {
-        let (certificate, key) = (Certificate::read(&files.certificate)?, read_key(&files.key)?);
+        let ((certificate, issuers), key) = (Certificate::read_chain(&files.certificate)?, read_key(&files.key)?);
         let public = public_key(&key)?;
         if !certificate.der.windows(public.len()).any(|window| window == public) {
             return Err(unusable(&files.key, format_args!("it is not the key of {}", files.certificate.display())));
         }
-        Ok(Self { certificate, key, files: files.clone() })
+        Ok(Self { certificate, issuers, key, files: files.clone() })
+    }
+
+    /// The certificate, and as many of its issuers as fit in `size` bytes (OPC 10000-6, 6.7.2.3).
+    pub fn chain_within(&self, size: usize) -> ByteString {
+        let mut chain = self.certificate.der.clone();
+        for issuer in &self.issuers {
+            if chain.len() + issuer.len() > size {
+                break;
+            }
+            chain.extend(issuer);
+        }
+        chain.into()
+    }
+
+    /// For a server that takes no chain. `None` if there are no issuers.
+    pub(super) fn without_issuers(&self) -> Option<Self> {
+        let (certificate, key, files) = (self.certificate.clone(), self.key.clone(), self.files.clone());
+        (!self.issuers.is_empty()).then_some(Self { certificate, issuers: Vec::new(), key, files })
+    }
+
+    /// One that is in no file, with copies of its own certificate as its issuers.
+    #[cfg(test)]
+    pub fn made(bits: u32, issuers: usize) -> Self {
+        let key = PrivateKey::new(bits).unwrap();
+        let certificate = Certificate::parse(&new_certificate(&key).unwrap()).unwrap();
+        let files = KeyFiles { certificate: "made.der".into(), key: "made.key".into() };
+        Self { issuers: vec![certificate.der.clone(); issuers], certificate, key, files }
     }
 }
 

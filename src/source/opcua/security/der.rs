@@ -35,7 +35,7 @@ fn element(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
 }
 
 /// The first element's tag and content, and what follows it.
-pub fn split(bytes: &[u8]) -> Option<(u8, &[u8], &[u8])> {
+fn split(bytes: &[u8]) -> Option<(u8, &[u8], &[u8])> {
     let (tag, length, rest) = match *bytes {
         [tag, short @ 0..=0x7f, ref rest @ ..] => (tag, [0, short], rest),
         [tag, 0x81, low, ref rest @ ..] => (tag, [0, low], rest),
@@ -44,6 +44,11 @@ pub fn split(bytes: &[u8]) -> Option<(u8, &[u8], &[u8])> {
     };
     let (content, rest) = rest.split_at_checked(u16::from_be_bytes(length).into())?;
     Some((tag, content, rest))
+}
+
+/// The whole elements at the start of `bytes`, such as the certificates of a chain.
+pub fn elements(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || bytes.split_off(..bytes.len() - split(bytes)?.2.len()))
 }
 
 fn find(mut elements: &[u8], wanted: u8) -> Option<&[u8]> {

@@ -28,22 +28,50 @@ pub struct Choice {
 }
 
 pub fn choose(server: &Server, offered: &[EndpointDescription]) -> Result<Choice, Error> {
-    let allowed: Vec<_> = offered.iter().filter(|endpoint| allows(server, endpoint)).collect();
+    let offered: Vec<_> = offered.iter().filter(|endpoint| is_tcp(endpoint)).collect();
+    let allowed: Vec<_> = offered.iter().copied().filter(|endpoint| allows(server, endpoint)).collect();
     if allowed.is_empty() {
-        return Err(Error::Refused(no_endpoint(server, offered)));
+        return Err(Error::Refused(no_endpoint(server, &offered)));
     }
     let choices = allowed.iter().flat_map(|endpoint| logins(&server.user, endpoint));
-    let best = choices.max_by_key(|choice| (strength(choice.policy), strength(choice.login_policy)));
+    let best = choices.max_by_key(|choice| (!exposes_password(server, choice), choice.strength()));
     let choice = best.ok_or_else(|| Error::Refused(no_login(&server.user, &allowed)))?;
-    let in_clear = choice.login_policy == SecurityPolicy::None && mode(server) != MessageSecurityMode::SignAndEncrypt;
-    if matches!(server.user, User::Password { .. }) && in_clear && !server.allow_clear_password {
-        return Err(Error::Refused(
-            "plantpost refused to send the password: on this connection the server takes it only in clear text. \
+    if exposes_password(server, &choice) {
+        let how = match choice.login_policy {
+            SecurityPolicy::None => "in clear text".into(),
+            policy => format!("under the deprecated policy {}", policy.to_str()),
+        };
+        return Err(Error::Refused(format!(
+            "plantpost refused to send the password: on this connection the server takes it only {how}. \
              Use an encrypted connection, or set allow_clear_password = true"
-                .into(),
-        ));
+        )));
     }
     Ok(choice)
+}
+
+/// Whether the password would be guarded less well than the agent file allows. An encrypted connection guards it,
+/// whatever the way to log in adds to that.
+fn exposes_password(server: &Server, choice: &Choice) -> bool {
+    let weak = match choice.login_policy {
+        SecurityPolicy::None => true,
+        // The endpoint has a deprecated policy only where the file names it.
+        policy if choice.policy != SecurityPolicy::None && strength(policy) >= strength(choice.policy) => false,
+        policy => policy.is_deprecated(),
+    };
+    let encrypted = mode(server) == MessageSecurityMode::SignAndEncrypt;
+    matches!(server.user, User::Password { .. }) && weak && !encrypted && !server.allow_clear_password
+}
+
+impl Choice {
+    fn strength(&self) -> [Option<usize>; 2] {
+        [self.policy, self.login_policy].map(strength)
+    }
+
+    /// Whether the list that a session gives leads to the same choice (OPC 10000-4, 5.7.2). If it does not, somebody
+    /// may have struck better endpoints from the first list. Some servers give a session no list.
+    pub fn is_confirmed_by(&self, server: &Server, listed: &[EndpointDescription]) -> bool {
+        listed.is_empty() || choose(server, listed).is_ok_and(|choice| choice.strength() == self.strength())
+    }
 }
 
 fn strength(policy: SecurityPolicy) -> Option<usize> {
@@ -64,6 +92,12 @@ fn mode(server: &Server) -> MessageSecurityMode {
         _ if server.encrypt => MessageSecurityMode::SignAndEncrypt,
         _ => MessageSecurityMode::Sign,
     }
+}
+
+/// A server may also list endpoints for HTTPS or WebSockets, with other policies.
+fn is_tcp(endpoint: &EndpointDescription) -> bool {
+    let url = endpoint.endpoint_url.as_ref().to_lowercase();
+    url.is_empty() || url.starts_with("opc.tcp:") || endpoint.transport_profile_uri.as_ref().contains("uatcp")
 }
 
 fn allows(server: &Server, endpoint: &EndpointDescription) -> bool {
@@ -105,7 +139,7 @@ fn listed(mut items: Vec<String>) -> String {
     if items.is_empty() { "nothing".into() } else { items.join("; or ") }
 }
 
-fn no_endpoint(server: &Server, offered: &[EndpointDescription]) -> String {
+fn no_endpoint(server: &Server, offered: &[&EndpointDescription]) -> String {
     let setting = |endpoint: &EndpointDescription| {
         let name = policy_name(endpoint).replace('_', "");
         match (policy_of(endpoint.security_policy_uri.as_ref()), endpoint.security_mode) {
@@ -120,7 +154,7 @@ fn no_endpoint(server: &Server, offered: &[EndpointDescription]) -> String {
         Security::None => "no open connection",
         _ => "no connection with this `security` and `encrypt`",
     };
-    format!("the server offers {lacking}. It takes {}", listed(offered.iter().map(setting).collect()))
+    format!("the server offers {lacking}. It takes {}", listed(offered.iter().copied().map(setting).collect()))
 }
 
 fn no_login(user: &User, allowed: &[&EndpointDescription]) -> String {
@@ -182,6 +216,34 @@ mod tests {
         }
         let named = Server { security: Security::Policy("Basic256"), ..server() };
         assert_eq!(choose(&named, &offered).unwrap().policy, Policy::Basic256);
+    }
+
+    #[test]
+    fn an_endpoint_of_another_transport_is_not_chosen() {
+        let web = endpoint(Policy::Aes256Sha256RsaPss, SignAndEncrypt);
+        let web = EndpointDescription { endpoint_url: "opc.wss://127.0.0.1".into(), ..web };
+        let offered = [endpoint(Policy::Basic256Sha256, SignAndEncrypt), web];
+        assert!(choose(&server(), &offered).unwrap().is_confirmed_by(&server(), &offered[..1]));
+    }
+
+    #[test]
+    fn a_readable_connection_carries_a_password_under_no_deprecated_policy_but_the_one_that_is_named() {
+        let signed = |policy, login: Policy| {
+            let mut endpoint = endpoint(policy, Sign);
+            endpoint.user_identity_tokens.as_mut().unwrap()[1].security_policy_uri = login.to_uri().into();
+            endpoint
+        };
+        let user = User::Password { username: "line".into(), password: Secret::new("secret") };
+        let server = Server { encrypt: false, user, ..server() };
+        let offered = [
+            signed(Policy::Aes256Sha256RsaPss, Policy::Basic256),
+            signed(Policy::Basic256Sha256, Policy::Aes128Sha256RsaOaep),
+        ];
+        assert!(choose(&server, &offered[..1]).is_err());
+        assert_eq!(choose(&server, &offered).unwrap().policy, Policy::Basic256Sha256);
+        let named = Server { security: Security::Policy("Basic256"), ..server };
+        assert!(choose(&named, &[signed(Policy::Basic256, Policy::Basic256)]).is_ok());
+        assert!(choose(&named, &[signed(Policy::Basic256, Policy::Basic128Rsa15)]).is_err());
     }
 
     #[test]

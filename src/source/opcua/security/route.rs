@@ -3,11 +3,12 @@
 //! Nothing secret is sent to a server whose certificate is not the trusted one. That one certificate is
 //! pinned, so host names and issuers play no part.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use opcua::crypto::{SecurityPolicy, create_signature_data, legacy_encrypt_secret, verify_signature_data};
+use opcua::crypto::{SecurityPolicy, create_signature_data, legacy_encrypt_secret};
 use opcua::types::{
     ActivateSessionRequest, AnonymousIdentityToken, ApplicationDescription, ApplicationType, ByteString,
     CreateSessionRequest, CreateSessionResponse, DateTime, ExtensionObject, GetEndpointsRequest, GetEndpointsResponse,
@@ -20,6 +21,9 @@ use crate::secret::Secret;
 use crate::source::opcua::error::{off_thread, status_name};
 use crate::source::opcua::wire::{self, Channel, Protection};
 use crate::source::opcua::{Error, Server, User};
+
+/// In bytes (OPC 10000-4, 5.7.2).
+const SHORTEST_NONCE: usize = 32;
 
 pub struct Route {
     pub server: Server,
@@ -75,14 +79,22 @@ impl Route {
         Ok(Self { server, choice, certificate, protection, user })
     }
 
+    /// The standard has servers take a chain of certificates, and some do not. Those are shown the first alone.
     pub async fn open(&self) -> Result<Channel, Error> {
-        let opened = Channel::open(&self.server.url, self.protection.clone(), self.server.timeout).await;
-        opened.map_err(|error| match (&error, &self.protection) {
+        let open = |protection| Channel::open(&self.server.url, protection, self.server.timeout);
+        let mut opened = open(self.protection.clone()).await;
+        if opened.as_ref().is_err_and(|unopened| unopened.is_rejection())
+            && let Some(protection) = &self.protection
+            && let Some(client) = protection.client.without_issuers()
+        {
+            opened = open(Some(Protection { client: client.into(), ..protection.clone() })).await;
+        }
+        opened.map_err(|unopened| match (unopened.is_rejection(), unopened.into(), self.client()) {
             // Some servers hang up on a certificate that they do not trust, and give no reason.
-            (Error::Lost(why), Some(protection)) if why.contains("closed") || why.contains("broke") => {
-                Error::Lost(format!("{why} on seeing the client certificate. {}", how_to_admit(&protection.client)))
+            (true, Error::Lost(why), Some(client)) => {
+                Error::Lost(format!("{why} on seeing the client certificate. {}", how_to_admit(client)))
             }
-            _ => self.explain(error),
+            (_, error, _) => self.explain(error),
         })
     }
 
@@ -103,18 +115,21 @@ impl Route {
 
     /// The answer is still to be verified, with the nonce that is returned beside it.
     pub async fn create_session(&self, channel: &Channel) -> Result<(CreateSessionResponse, ByteString), Error> {
-        let request = self.creation();
-        let nonce = request.client_nonce.clone();
-        let answer = channel.call_within(self.handshake_timeout(), request.into()).await;
+        let nonce = opcua::crypto::random::byte_string(SHORTEST_NONCE);
+        let create = |client| channel.call_within(self.handshake_timeout(), self.creation(client, &nonce).into());
+        let alone = self.client().and_then(Identity::without_issuers);
+        let mut answer = create(self.client()).await;
+        if matches!(answer, Err(Error::Fault(_))) && alone.is_some() {
+            answer = create(alone.as_ref()).await;
+        }
         Ok((wire::parse(&answer.map_err(|error| self.explain(error))?)?, nonce))
     }
 
-    fn creation(&self) -> CreateSessionRequest {
-        let client = self.client().map(|client| &client.certificate);
+    fn creation(&self, client: Option<&Identity>, nonce: &ByteString) -> CreateSessionRequest {
         CreateSessionRequest {
             request_header: RequestHeader::new(&NodeId::null(), &DateTime::now(), 1),
             client_description: ApplicationDescription {
-                application_uri: client.map_or("urn:plantpost", Certificate::application_uri).into(),
+                application_uri: client.map_or("urn:plantpost", |client| client.certificate.application_uri()).into(),
                 product_uri: "urn:plantpost".into(),
                 application_name: "plantpost".into(),
                 application_type: ApplicationType::Client,
@@ -123,28 +138,49 @@ impl Route {
             endpoint_url: self.server.url.to_string().into(),
             // Some servers refuse two sessions with one name.
             session_name: format!("plantpost {:08x}", fastrand::u32(..)).into(),
-            client_nonce: opcua::crypto::random::byte_string(32),
-            client_certificate: client.map(Certificate::byte_string).unwrap_or_default(),
+            client_nonce: nonce.clone(),
+            client_certificate: client.map(|client| client.chain_within(usize::MAX)).unwrap_or_default(),
             requested_session_timeout: self.server.session_timeout.as_secs_f64() * 1000.0,
             max_response_message_size: wire::LARGEST_MESSAGE as u32,
             ..Default::default()
         }
     }
 
+    /// Checks a new session against what was learnt before it, over an open connection (OPC 10000-4, 5.7.2).
     pub fn verify(&self, answer: &CreateSessionResponse, nonce: &ByteString) -> Result<(), Error> {
-        let Some(Protection { policy, client, server, .. }) = &self.protection else { return Ok(()) };
-        verify_signature_data(
-            &answer.server_signature,
-            *policy,
-            server.x509(),
-            client.certificate.x509(),
-            nonce.as_ref(),
-        )
-        .map_err(|_| Error::Refused("plantpost refused the server: its session signature is wrong".into()))
+        // A server may leave its certificate out, or follow it with its issuers.
+        let shown = answer.server_certificate.as_ref();
+        if self.certificate.as_ref().is_some_and(|trusted| !shown.is_empty() && !shown.starts_with(trusted.der())) {
+            return Err(refused("its session shows another certificate than the trusted one"));
+        }
+        if let Some(Protection { policy, client, server, .. }) = &self.protection {
+            let (key, signature) = (server.x509().public_key()?, answer.server_signature.signature.as_ref());
+            let signs = |certificate: ByteString| {
+                let signed = [certificate.as_ref(), nonce.as_ref()].concat();
+                policy.asymmetric_verify_signature(&key, &signed, signature).is_ok()
+            };
+            // Older servers sign the whole chain.
+            if !signs(client.certificate.byte_string()) && !signs(client.chain_within(usize::MAX)) {
+                return Err(refused("its session signature is wrong"));
+            }
+        }
+        if !self.choice.is_confirmed_by(&self.server, answer.server_endpoints.as_deref().unwrap_or_default()) {
+            return Err(refused(
+                "its session lists other endpoints than it did before. Something on the network may have changed that list",
+            ));
+        }
+        Ok(())
     }
 
     /// Does RSA work. `nonce` is the last one that the server gave for this session.
     pub fn activation(&self, nonce: &ByteString) -> Result<ActivateSessionRequest, Error> {
+        // The nonce is what keeps a signature or an encrypted password from being used again.
+        if self.certificate.is_some() && nonce.len() < SHORTEST_NONCE {
+            return Err(refused(format_args!(
+                "its session nonce has {} bytes, and needs {SHORTEST_NONCE}",
+                nonce.len()
+            )));
+        }
         let policy_id = self.choice.login.policy_id.clone();
         let user_identity_token = match (&self.server.user, &self.user) {
             (User::Password { username, password }, _) => self.password_token(username, password, nonce)?,
@@ -225,6 +261,10 @@ impl Route {
     }
 }
 
+fn refused(why: impl Display) -> Error {
+    Error::Refused(format!("plantpost refused the server: {why}"))
+}
+
 fn how_to_admit(client: &Identity) -> String {
     let (path, thumbprint) = (client.files.certificate.display(), client.certificate.thumbprint());
     format!("Add {path} (SHA-1 {thumbprint}) to the server's trusted clients")
@@ -244,16 +284,14 @@ fn check_trust(server: &Server, store: &Store, shown: &Certificate) -> Result<()
         ),
         _ => return Ok(()),
     };
-    Err(Error::Refused(format!("plantpost refused the server: its certificate {why}")))
+    Err(refused(format_args!("its certificate {why}")))
 }
 
 fn check_key_size(policy: SecurityPolicy, certificate: &Certificate) -> Result<(), Error> {
     let bits = certificate.x509().key_length().unwrap_or(0);
-    let why = || {
-        format!(
-            "plantpost refused the server: {} does not allow its {bits}-bit key. Give it a new certificate",
-            policy.to_str()
-        )
-    };
-    if policy.is_valid_keylength(bits) { Ok(()) } else { Err(Error::Refused(why())) }
+    if !policy.is_valid_keylength(bits) {
+        let name = policy.to_str();
+        return Err(refused(format_args!("{name} does not allow its {bits}-bit key. Give it a new certificate")));
+    }
+    Ok(())
 }
