@@ -53,6 +53,7 @@ impl Conversion {
     }
 
     /// Converts `raw`. `exponent` is the converted reading of the tag that [`Self::exponent`] names.
+    /// A good value takes on that reading's uncertainty.
     pub fn apply(&self, raw: Reading, exponent: Option<&Reading>) -> Reading {
         let Reading { value, quality, time } = raw;
         let converted = match quality {
@@ -60,6 +61,9 @@ impl Conversion {
             _ => self.convert(value, exponent),
         };
         match converted {
+            Ok(value) if quality == Quality::Good => {
+                Reading { value, quality: exponent.map_or(quality, |exponent| exponent.quality), time }
+            }
             Ok(value) => Reading { value, quality, time },
             Err(quality) => Reading { value: Value::Null, quality, time },
         }
@@ -190,6 +194,17 @@ mod tests {
         assert_eq!(with(Reading::good(Int(2))), Ok(Float(230_100.0)));
         assert_eq!(with(Reading::good(Int(-32768))), Err(NO_EXPONENT));
         assert_eq!(with(Reading::bad(INVALID)), Err(NO_EXPONENT));
+    }
+
+    #[test]
+    fn a_value_is_no_more_certain_than_its_exponent() {
+        let conversion = Conversion { exponent: Some(0), ..Conversion::default() };
+        let (old, rough) = (Quality::Uncertain("UncertainLastUsableValue"), Quality::Uncertain("UncertainSubNormal"));
+        let reading = |value, quality| Reading { value, quality, time: None };
+        let with = |own, exponent| conversion.apply(reading(Int(2301), own), Some(&reading(Int(-1), exponent)));
+        assert_eq!(with(Quality::Good, old), reading(Float(230.1), old));
+        assert_eq!(with(rough, old), reading(Float(230.1), rough));
+        assert_eq!(with(rough, Quality::Good), reading(Float(230.1), rough));
     }
 
     #[test]
