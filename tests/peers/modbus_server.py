@@ -39,6 +39,8 @@ class Peer:
         self.holes: set[int] = set()
         self.dead: set[int] = set()
         self.limit = 125
+        self.refusal: ExcCodes | None = None
+        self.ignores = False
         self.counting = False
         self.log: deque[list[int]] = deque(maxlen=10_000)
         self.flags = False
@@ -54,12 +56,17 @@ class Peer:
             raise NoSuchIdException(str(unit))
         return self.memory[unit, TABLES.get(function, "holding")]
 
+    def refuse(self, standard: ExcCodes) -> ExcCodes:
+        if self.ignores:
+            raise NoSuchIdException("ignored")
+        return self.refusal or standard
+
     async def async_getValues(self, unit: int, function: int, address: int, count: int = 1) -> list[int] | ExcCodes:
         table, span = self.note(unit, function, address, count), range(address, address + count)
         if function in (3, 4) and count > self.limit:
-            return ExcCodes.ILLEGAL_VALUE
+            return self.refuse(ExcCodes.ILLEGAL_VALUE)
         if self.holes.intersection(span):
-            return ExcCodes.ILLEGAL_ADDRESS
+            return self.refuse(ExcCodes.ILLEGAL_ADDRESS)
         if self.counting and function == 3 and address == 0:
             table[0], table[1] = divmod((table[0] << 16 | table[1]) + 1, 1 << 16)
         values = [table[at] for at in span]
@@ -126,6 +133,11 @@ class Peer:
 
     def set_limit(self, registers: int) -> None:
         self.limit = registers
+
+    def refuse_with(self, exception: int | None) -> None:
+        """Answers a read that is too long or covers a hole with this exception, or with `None` not at all."""
+        self.ignores = exception is None
+        self.refusal = None if exception is None else ExcCodes(exception)
 
     def take_requests(self) -> list[list[int]]:
         return [self.log.popleft() for _ in range(len(self.log))]

@@ -1,7 +1,7 @@
 //! One connection or serial line, with one request on it at a time.
 //!
-//! A reply that comes after its time-out is never used: on TCP its transaction gives it away, and on RTU a fence
-//! goes before the unit's next request. While the line or a unit is backed off, a call fails at once.
+//! A reply that comes after its time-out is never used: its transaction id gives it away, or else a fence goes
+//! before the unit's next request. While the line or a unit is backed off, nothing is sent.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,9 +10,11 @@ use std::time::{Duration, Instant};
 use tokio::time::{sleep, sleep_until, timeout};
 
 use super::fence::Fence;
-use super::port::Port;
-use super::request::Reply;
+use super::liveness::Liveness;
+use super::port::{Header, Port};
+use super::request::{Flaw, Reply};
 use super::roster::Roster;
+use super::transaction::Transactions;
 use super::{Fault, Line, Request, wire};
 use crate::clock::Backoff;
 
@@ -21,13 +23,45 @@ const LEAST_FRAME_GAP: Duration = Duration::from_micros(1750);
 /// After an RTU line is opened, time for the reply to its last user's last request to pass.
 const SETTLING: Duration = Duration::from_millis(250);
 
+/// What the caller expects of a request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Expect {
+    Answer,
+    /// The unit has ignored it before, so doing that again is not held against the unit.
+    Silence,
+}
+
+pub enum Attempt {
+    Made(Reply),
+    /// The line or the unit is backed off, for this fault.
+    Skipped(Fault),
+}
+
+impl Attempt {
+    pub fn reply(self) -> Reply {
+        match self {
+            Self::Made(reply) => reply,
+            Self::Skipped(fault) => Err(fault),
+        }
+    }
+}
+
+struct Connection {
+    port: Port,
+    liveness: Liveness,
+}
+
 pub struct Bus {
     line: Line,
     /// The silence between a reply and the next request.
     gap: Duration,
-    port: Option<Port>,
-    /// It outlives connections, as a gateway may send a late reply on the next one. `None` on RTU.
-    transaction: Option<u16>,
+    /// How many units are asked on this line.
+    units: usize,
+    connection: Option<Connection>,
+    /// `None` on RTU.
+    transactions: Option<Transactions>,
+    /// When the last request left.
+    sent: Instant,
     quiet_until: Instant,
     /// Why the line is down, and when to try it again.
     outage: Option<(Fault, Instant)>,
@@ -37,13 +71,20 @@ pub struct Bus {
 }
 
 impl Bus {
+    /// A line to one unit.
     pub fn new(line: Line, request_delay: Duration) -> Self {
+        Self::shared(line, request_delay, 1)
+    }
+
+    pub(super) fn shared(line: Line, request_delay: Duration, units: usize) -> Self {
         let frame_gap = matches!(line, Line::Serial(..)).then(|| (line.transmission(7) / 2).max(LEAST_FRAME_GAP));
         Self {
-            transaction: (!line.is_rtu()).then(|| fastrand::u16(..)),
+            transactions: (!line.is_rtu()).then(|| Transactions::starting_at(fastrand::u16(..))),
             line,
             gap: request_delay.max(frame_gap.unwrap_or_default()),
-            port: None,
+            units,
+            connection: None,
+            sent: Instant::now(),
             quiet_until: Instant::now(),
             outage: None,
             backoff: Backoff::default(),
@@ -54,81 +95,132 @@ impl Bus {
 
     /// `patience` is the source's `timeout`.
     pub async fn call(&mut self, unit: u8, request: &Request, patience: Duration) -> Reply {
+        self.attempt(unit, request, patience, Expect::Answer).await.reply()
+    }
+
+    pub(super) async fn attempt(&mut self, unit: u8, request: &Request, patience: Duration, expect: Expect) -> Attempt {
         let start = Instant::now();
         let outage = self.outage.as_ref().filter(|(_, until)| start < *until).map(|(fault, _)| fault);
         if let Some(fault) = outage.or_else(|| self.roster.resting(unit, start)) {
-            return Err(fault.clone());
+            return Attempt::Skipped(fault.clone());
         }
-        let was_open = self.port.is_some();
-        let mut reply = self.fenced(unit, request, patience).await;
-        // Many devices close a connection that was idle. A write is not repeated: its moment may have passed.
-        if was_open && matches!((&reply, request), (Err(Fault::NotConnected(_)), Request::Read(_))) {
-            reply = self.fenced(unit, request, patience).await;
-        }
-        self.record(unit, &reply, start);
-        reply
-    }
-
-    fn record(&mut self, unit: u8, reply: &Reply, start: Instant) {
+        let reply = match request {
+            Request::Read(_) => self.read(unit, request, patience).await,
+            // A write is never repeated: its moment may have passed.
+            _ => self.fenced(unit, request, patience).await,
+        };
         let now = Instant::now();
-        match reply {
+        match &reply {
             Err(fault @ Fault::NotConnected(_)) => {
                 self.outage = Some((fault.clone(), now + self.backoff.fail()));
                 self.roster = Roster::default();
-                return;
+                return Attempt::Made(reply);
             }
+            Err(fault) if fault.is_unanswered() && expect == Expect::Silence => {}
             Err(fault) if fault.is_unanswered() => self.roster.failed(unit, fault.clone(), now - start, now),
             _ => self.roster.answered(unit),
         }
         self.backoff.reset();
+        Attempt::Made(reply)
     }
 
+    /// Repeats a read whose failure says nothing of the read itself.
+    async fn read(&mut self, unit: u8, request: &Request, patience: Duration) -> Reply {
+        let (was_open, was_numbered) = (self.connection.is_some(), self.is_numbered());
+        let mut reply = self.fenced(unit, request, patience).await;
+        let is_worth_repeating = match &reply {
+            // Many devices close a connection that was idle.
+            Err(Fault::NotConnected(_)) => was_open,
+            // The device has just been found to send one fixed id.
+            Err(Fault::Garbled(Flaw::Transaction(_))) => was_numbered && !self.is_numbered(),
+            // An exception has no length, so it may be the late answer to another request.
+            Err(fault) if !fault.is_unanswered() => !self.is_numbered() && !self.fence(unit).is_clear(),
+            _ => false,
+        };
+        if is_worth_repeating {
+            reply = self.fenced(unit, request, patience).await;
+        }
+        while reply == Err(Fault::Silent) && self.may_be_waking(unit) {
+            reply = self.fenced(unit, request, patience).await;
+        }
+        reply
+    }
+
+    fn may_be_waking(&self, unit: u8) -> bool {
+        let is_new = self.connection.as_ref().is_some_and(|it| it.liveness.is_waking(self.sent));
+        is_new && !matches!(self.line, Line::Serial(..)) && !self.roster.is_known_dead(unit)
+    }
+
+    /// Whether a reply's transaction id shows which request it answers.
+    fn is_numbered(&self) -> bool {
+        self.transactions.as_ref().is_some_and(|transactions| !transactions.is_fixed())
+    }
+
+    fn fence(&mut self, unit: u8) -> &mut Fence {
+        self.fences.entry(unit).or_default()
+    }
+
+    /// Each fence that is answered settles at least one owed reply, so there are few.
     async fn fenced(&mut self, unit: u8, request: &Request, patience: Duration) -> Reply {
-        while let Some(span) = self.fences.get_mut(&unit).map(Fence::next) {
-            let refusal = self.exchange(unit, &Request::Read(span), patience).await.err();
-            if let Some(fault) = refusal.as_ref().filter(|fault| fault.is_unanswered()) {
-                return Err(fault.clone());
+        while !self.is_numbered()
+            && let Some(span) = self.fence(unit).before(request)
+        {
+            match self.exchange(unit, &Request::Read(span), patience).await {
+                Err(fault) if fault.is_unanswered() => {
+                    self.fence(unit).try_another();
+                    return Err(fault);
+                }
+                _ => {}
             }
-            self.fences.retain(|fenced, fence| *fenced != unit || !fence.is_passed(refusal.as_ref()));
         }
         self.exchange(unit, request, patience).await
     }
 
     async fn exchange(&mut self, unit: u8, request: &Request, patience: Duration) -> Reply {
-        let port = match self.port.take() {
-            Some(port) => port,
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
             None => self.open(patience).await?,
         };
         if Instant::now() < self.quiet_until {
             sleep_until(self.quiet_until.into()).await;
         }
+        if !self.is_numbered() {
+            connection.port.discard().map_err(wire::lost)?;
+        }
         let span = request.span();
         let bytes = 20 + if span.table.holds_bits() { span.count() / 8 } else { span.count() * 2 };
-        self.transaction = self.transaction.map(|last| last.wrapping_add(1));
-        let reply =
-            wire::exchange(&port, self.transaction, unit, request, patience + self.line.transmission(bytes)).await;
-        self.quiet_until = Instant::now() + self.gap;
-        let owed = matches!(reply, Err(Fault::Silent | Fault::Garbled(_) | Fault::NotConnected(_)));
-        if owed && self.line.is_rtu() {
-            self.fences.entry(unit).or_insert_with(|| Fence::after(span));
-        }
+        let transaction = self.transactions.as_mut().map(Transactions::next);
+        let header = Header { transaction, unit, is_only_unit: self.units == 1 };
+        self.sent = Instant::now();
+        let reply = wire::exchange(&connection.port, header, request, patience + self.line.transmission(bytes)).await;
+        let now = Instant::now();
+        self.quiet_until = now + self.gap;
+        self.fence(unit).note(request, &reply);
+        self.transactions.iter_mut().for_each(|transactions| transactions.note(&reply));
         let keep = match (&reply, &self.line) {
+            (Ok(_) | Err(Fault::Exception(_)), _) => {
+                connection.liveness.answered(now);
+                true
+            }
             (Err(Fault::Silent | Fault::Garbled(_)), Line::Serial(..)) => true,
-            // A connection that a restart or a firewall has killed looks just like a unit that falls silent.
-            (Err(Fault::Silent), _) => self.roster.is_known_dead(unit),
-            _ => !owed,
+            (Err(Fault::Silent), _) => {
+                self.roster.is_known_dead(unit) || connection.liveness.survives_silence(self.sent)
+            }
+            // After a garbled reply, only a new connection is sure to start at the start of a frame.
+            (Err(Fault::Garbled(_) | Fault::NotConnected(_)), _) => false,
         };
-        self.port = keep.then_some(port);
+        self.connection = keep.then_some(connection);
         reply
     }
 
-    async fn open(&mut self, patience: Duration) -> Result<Port, Fault> {
+    async fn open(&mut self, patience: Duration) -> Result<Connection, Fault> {
         let opened = timeout(patience, Port::open(&self.line)).await;
         let port = opened.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
         let port = port.map_err(|cause| Fault::NotConnected(format!("cannot connect: {cause}").into()))?;
-        if self.line.is_rtu() && self.fences.is_empty() {
+        let liveness = Liveness::New { opened: Instant::now() };
+        if self.line.is_rtu() && self.fences.values().all(Fence::is_clear) {
             sleep(SETTLING.min(patience)).await;
         }
-        Ok(port)
+        Ok(Connection { port, liveness })
     }
 }

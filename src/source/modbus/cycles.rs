@@ -141,7 +141,9 @@ mod tests {
         let start = Instant::now();
         let mut cycles = cycles(start);
         let groups = cycles.begin(start);
-        cycles.groups[0].scan.handle(Ok(vec![1]), start);
+        let scan = &mut cycles.groups[0].scan;
+        let span = scan.request(None, start).unwrap();
+        scan.handle(span, Ok(vec![1]), start);
         cycles.finish(&groups, start, start);
         assert_eq!(cycles.expire(start + 4 * SECOND - Duration::from_millis(1)), []);
         assert_eq!(cycles.expire(start + 4 * SECOND), [(0, Reading::bad(Quality::STALE))]);

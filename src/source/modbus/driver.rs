@@ -7,6 +7,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 
+use super::bus::{Attempt, Expect};
 use super::cycles::Cycles;
 use super::request::Reply;
 use super::scan::{Changes, Scan};
@@ -102,6 +103,9 @@ impl Driver {
                 exchange.handshake.poll();
                 self.schedule.add(exchange.timer.due, job);
                 self.shake(unit, index).await;
+                for which in 0..self.exchanges[index].scans.len() {
+                    self.retry(unit, ScanId::Exchange(index, which)).await;
+                }
             }
             Job::Echo(unit, index) => {
                 self.exchanges[index].echo_scheduled = false;
@@ -125,6 +129,9 @@ impl Driver {
         self.stale_at = self.stale_at.into_iter().chain(cycles.stale_at()).min();
         cycles.due().inspect(|due| self.schedule.add(*due, Job::Cycle(unit)));
         self.report_event(unit, began.wall, true, changes).await;
+        for group in groups {
+            self.retry(unit, ScanId::Group(group)).await;
+        }
     }
 
     async fn shake(&mut self, unit: usize, index: usize) {
@@ -196,25 +203,53 @@ impl Driver {
 
     async fn pass(&mut self, unit: usize, id: ScanId) {
         self.scan(unit, id).begin();
-        while let Some(span) = self.scan(unit, id).request(Instant::now()) {
-            let reply = self.call(unit, &Request::Read(span)).await;
-            self.scan(unit, id).handle(reply, Instant::now());
+        loop {
+            let last_answered = self.units[unit].last_answered;
+            let Some(span) = self.scan(unit, id).request(last_answered, Instant::now()) else { return };
+            match self.attempt(unit, &Request::Read(span), Expect::Answer).await {
+                Attempt::Skipped(fault) => {
+                    self.scan(unit, id).abandon(&fault);
+                    self.news |= self.units[unit].note_reply(&Err(fault));
+                }
+                Attempt::Made(reply) => {
+                    let state = &mut self.units[unit];
+                    self.news |= state.note_reply(&reply);
+                    if state.answer == Some(Ok(())) {
+                        state.last_answered = Some(span);
+                    }
+                    self.scan(unit, id).handle(span, reply, Instant::now());
+                }
+            }
         }
     }
 
-    /// Values go stale on time even while the bus keeps this request waiting.
+    /// Between passes, so that its time-out neither parts a flag from its data nor delays their event.
+    async fn retry(&mut self, unit: usize, id: ScanId) {
+        if self.units[unit].answer == Some(Ok(()))
+            && let Some(retry) = self.scan(unit, id).layout.retry(Instant::now())
+            && let Attempt::Made(reply) = self.attempt(unit, &Request::Read(retry.span), Expect::Silence).await
+        {
+            self.scan(unit, id).layout.handle_retry(retry, &reply, Instant::now());
+        }
+    }
+
     async fn call(&mut self, unit: usize, request: &Request) -> Reply {
-        let (bus, id, patience) = (self.bus.clone(), self.settings.units[unit].id, self.settings.timeout);
-        let mut call = pin!(async move { bus.lock().await.call(id, request, patience).await });
-        let reply = loop {
-            tokio::select! {
-                biased;
-                reply = &mut call => break reply,
-                () = sleep_until(self.stale_at) => self.expire().await,
-            }
-        };
+        let reply = self.attempt(unit, request, Expect::Answer).await.reply();
         self.news |= self.units[unit].note_reply(&reply);
         reply
+    }
+
+    /// Values go stale on time even while the bus keeps this request waiting.
+    async fn attempt(&mut self, unit: usize, request: &Request, expect: Expect) -> Attempt {
+        let (bus, id, patience) = (self.bus.clone(), self.settings.units[unit].id, self.settings.timeout);
+        let mut attempt = pin!(async move { bus.lock().await.attempt(id, request, patience, expect).await });
+        loop {
+            tokio::select! {
+                biased;
+                attempt = &mut attempt => return attempt,
+                () = sleep_until(self.stale_at) => self.expire().await,
+            }
+        }
     }
 
     async fn expire(&mut self) {

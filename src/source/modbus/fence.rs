@@ -1,65 +1,163 @@
-//! Keeps a late RTU reply from being taken for the answer to a later request.
+//! Keeps a late reply from being taken for the answer to a later request, where no transaction id tells them apart.
 //!
-//! An RTU reply names its unit, its function and its length, but not its request. So a unit that owes a reply is
-//! first asked for a read of another length. It answers in order: once that answer is in, nothing older can follow.
+//! Such a reply names its unit, its function and its length, but not its request. So while a unit owes a reply that
+//! would look like the next one, it is first sent a read whose reply looks different: a fence. A unit answers in
+//! order, so once that answer is in, nothing older can follow.
 
-use super::{Fault, Span};
+use std::collections::VecDeque;
 
-/// The read lengths that fences cycle through, so that a late fence is not taken for the next one either.
-const LENGTHS: [u32; 4] = [2, 4, 1, 3];
+use super::request::Reply;
+use super::{Fault, Request, Span, Table};
 
-#[derive(Debug)]
+/// A unit is taken to have dropped a request once this many later ones are unanswered too.
+const MOST_OWED: usize = 8;
+
+/// What a reply shows of its request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Shape {
+    function: u8,
+    /// How many registers were read, or the address that was written. Some devices pad bits, so those have none.
+    detail: Option<u32>,
+}
+
+impl Shape {
+    fn of(request: &Request) -> Self {
+        let detail = match request {
+            Request::Read(span) if span.table.holds_bits() => None,
+            Request::Read(span) => Some(span.count()),
+            _ => Some(request.span().start),
+        };
+        Self { function: request.function(), detail }
+    }
+
+    fn of_read(span: Span) -> Self {
+        Self::of(&Request::Read(span))
+    }
+}
+
+/// What one unit may still answer.
+#[derive(Debug, Default)]
 pub struct Fence {
-    owed: Span,
-    attempts: usize,
-    refused: bool,
+    /// Oldest first.
+    owed: VecDeque<Shape>,
+    /// The last read that gave values, and the last before it that had another shape.
+    answered: [Option<Span>; 2],
+    /// Where the search of [`Self::candidates`] begins. It moves past a fence that the unit ignores.
+    preferred: usize,
 }
 
 impl Fence {
-    pub fn after(owed: Span) -> Self {
-        Self { owed, attempts: 0, refused: false }
+    pub fn is_clear(&self) -> bool {
+        self.owed.is_empty()
     }
 
-    /// The next read to try. The owed length comes last, for a device that ignores every other.
-    pub fn next(&mut self) -> Span {
-        let each = if self.owed.table.holds_bits() { 8 } else { 1 };
-        let others = LENGTHS.into_iter().filter(|length| *length != self.owed.count().div_ceil(each));
-        let counts: Vec<u32> = others.map(|length| length * each).chain([self.owed.count()]).collect();
-        let count = counts[self.attempts % counts.len()];
-        self.attempts += 1;
-        let start = self.owed.start.min((1 << 16) - count);
-        Span { table: self.owed.table, start, end: start + count }
+    /// The read that must be answered before `request` may be sent, if any.
+    pub fn before(&mut self, request: &Request) -> Option<Span> {
+        let shape = Shape::of(request);
+        if !self.owed.contains(&shape) {
+            return None;
+        }
+        let candidates = self.candidates(request.span());
+        let (index, span) = (self.preferred..)
+            .filter_map(|index| Some((index, candidates[index % candidates.len()]?)))
+            .find(|(_, span)| Shape::of_read(*span) != shape)?;
+        self.preferred = index % candidates.len();
+        Some(span)
     }
 
-    /// Whether the unit's answer to the last read shows that it owes nothing.
-    /// An exception has no length, so the first one may be the owed reply itself.
-    pub fn is_passed(&mut self, refusal: Option<&Fault>) -> bool {
-        refusal.is_none() || std::mem::replace(&mut self.refused, true)
+    /// Reads that the unit is likely to answer, if only with an exception. They have several shapes.
+    fn candidates(&self, wanted: Span) -> [Option<Span>; 6] {
+        let near = self.answered.into_iter().flatten().chain([wanted]).find(|span| !span.table.holds_bits());
+        let near = near.unwrap_or(Span::new(Table::Holding, 0, 1));
+        let other_table = if near.table == Table::Holding { Table::Input } else { Table::Holding };
+        let start = near.start as u16;
+        [
+            self.answered[0],
+            self.answered[1],
+            Some(Span::new(near.table, start, 1)),
+            Some(Span::new(near.table, start, 2)),
+            Some(Span::new(near.table, start.saturating_sub(1), 2)),
+            Some(Span::new(other_table, start, 1)),
+        ]
+    }
+
+    /// The unit has ignored the read that [`Self::before`] gave.
+    pub fn try_another(&mut self) {
+        self.preferred += 1;
+    }
+
+    /// `reply` came after `request` was sent. It is put down to the oldest request that could have caused it.
+    pub fn note(&mut self, request: &Request, reply: &Reply) {
+        let shape = Shape::of(request);
+        self.owed.push_back(shape);
+        let oldest = match reply {
+            Ok(_) => self.owed.iter().position(|owed| *owed == shape),
+            Err(Fault::Exception(_)) => self.owed.iter().position(|owed| owed.function == shape.function),
+            Err(_) => (self.owed.len() > MOST_OWED).then_some(0),
+        };
+        self.owed.drain(..oldest.map_or(0, |position| position + 1));
+        if let (Request::Read(span), Ok(_)) = (request, reply) {
+            let other = self.answered.into_iter().flatten().find(|before| Shape::of_read(*before) != shape);
+            self.answered = [Some(*span), other];
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::Table;
     use super::*;
 
-    #[test]
-    fn the_first_fences_differ_in_length_from_the_owed_reply_and_from_each_other() {
-        for (table, each) in [(Table::Holding, 1), (Table::Coil, 8)] {
-            for count in 1..40 {
-                let mut fence = Fence::after(Span::new(table, 65_535 - (count - 1), count));
-                let mut lengths = std::collections::BTreeSet::from([u32::from(count).div_ceil(each)]);
-                for span in [fence.next(), fence.next(), fence.next()] {
-                    assert!(span.end <= 1 << 16 && lengths.insert(span.count().div_ceil(each)));
-                }
-            }
+    fn random_request(random: &mut fastrand::Rng) -> Request {
+        let start = [0, 1, 7, 65_535][random.usize(..4)];
+        match random.u8(..6) {
+            0 => Request::WriteRegister(start, 1),
+            1 => Request::Read(Span::new(Table::Coil, start, random.u16(1..20))),
+            _ => Request::Read(Span::new(Table::Holding, start, random.u16(1..4))),
         }
     }
 
     #[test]
-    fn one_exception_is_not_proof() {
-        let mut fence = Fence::after(Span::new(Table::Holding, 0, 1));
-        assert!(!fence.is_passed(Some(&Fault::Exception(2))));
-        assert!(fence.is_passed(Some(&Fault::Exception(2))));
+    fn a_unit_that_lags_drops_and_refuses_never_has_a_reply_taken_for_another_request() {
+        for seed in 0..200 {
+            let (mut random, mut fence, mut trusted) = (fastrand::Rng::with_seed(seed), Fence::default(), 0);
+            // The replies that the unit has yet to send: the request's number and shape, and whether it is refused.
+            let mut pending = VecDeque::<(usize, Shape, bool)>::new();
+            for number in 0..500 {
+                let wanted = random_request(&mut random);
+                let before = fence.before(&wanted);
+                let request = before.map_or(wanted, Request::Read);
+                let shape = Shape::of(&request);
+                pending.retain(|(asked, ..)| number - asked <= MOST_OWED);
+                pending.extend((random.u8(..10) > 0).then(|| (number, shape, random.u8(..5) == 0)));
+                let mut reply = Err(Fault::Silent);
+                while random.u8(..4) > 0
+                    && let Some((asked, answered, is_refused)) = pending.pop_front()
+                {
+                    if is_refused && answered.function == shape.function {
+                        reply = Err(Fault::Exception(2));
+                        break;
+                    } else if !is_refused && answered == shape {
+                        assert!(before.is_some() || asked == number, "seed {seed}");
+                        trusted += usize::from(before.is_none());
+                        reply = Ok(Vec::new());
+                        break;
+                    }
+                }
+                fence.note(&request, &reply);
+            }
+            assert!(trusted > 50, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_unit_that_ignores_every_fence_is_asked_again_in_the_end() {
+        let (mut fence, request) = (Fence::default(), Request::Read(Span::new(Table::Holding, 9, 1)));
+        fence.note(&request, &Err(Fault::Silent));
+        for _ in 0..MOST_OWED {
+            let span = fence.before(&request).unwrap();
+            fence.note(&Request::Read(span), &Err(Fault::Silent));
+            fence.try_another();
+        }
+        assert_eq!(fence.before(&request), None);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::request::Flaw;
 use super::scan::Scan;
 use super::state::{Exchange, UnitState};
 use super::{Fault, Line, Settings, Span, Tag, Unit};
@@ -33,15 +34,12 @@ fn unit_problems<'a>(
     state: &'a UnitState,
     handshakes: impl Iterator<Item = &'a Scan>,
 ) -> Vec<String> {
-    let faults = state.cycles.groups.iter().map(|group| &group.scan).chain(handshakes).flat_map(Scan::faults);
-    let faults: Vec<_> = faults.take(MOST_PROBLEMS + 1).collect();
-    if let Some(Err(fault)) = &state.answer
-        && faults.iter().all(|(.., of_read)| *of_read != fault)
-    {
+    if let Some(Err(fault)) = &state.answer {
         return vec![fault.advice(&settings.line, unit)];
     }
+    let faults = state.cycles.groups.iter().map(|group| &group.scan).chain(handshakes).flat_map(Scan::faults);
     let writes = state.failed_writes.iter().map(|(tag, why)| write(unit, settings.tag(*tag), why));
-    let refusals = faults.into_iter().map(|(span, tag, fault)| refusal(unit, span, tag, fault));
+    let refusals = faults.take(MOST_PROBLEMS + 1).map(|(span, tag, fault)| refusal(unit, span, tag, fault));
     state.cycles.too_fast().map(overrun).into_iter().chain(writes).chain(refusals).collect()
 }
 
@@ -54,6 +52,15 @@ impl Fault {
             }
             (Self::NotConnected(_), _) => "check `url`, and that the device is on and has a connection to spare",
             (Self::Exception(_), _) => "check `unit`, and the wiring behind the gateway",
+            (Self::Garbled(Flaw::Unit(_) | Flaw::SomeUnit), _) => {
+                "if that is the device you mean, set `unit` to its id"
+            }
+            (Self::Garbled(Flaw::Transaction(_)), _) => {
+                "raise `timeout`; if that does not help, the device or its gateway does not copy the id"
+            }
+            (Self::Garbled(Flaw::ByteCount { .. }), _) => {
+                "check the tag's address and `type`, or lower `max_registers`"
+            }
             (_, Line::Serial(..)) => "check `unit`, `baud`, `parity`, `stop_bits` and the wiring, or raise `timeout`",
             (Self::Silent, Line::Tcp(_)) => {
                 "check `unit`, raise `timeout`, or try rtu+tcp:// for a serial device server"
@@ -71,9 +78,7 @@ impl Fault {
 /// `tag` is the first that the read of `span` serves.
 fn refusal(unit: &Unit, span: Span, tag: &Tag, fault: &Fault) -> String {
     let fix = match fault {
-        _ if fault.is_unanswered() => {
-            "it answers other reads; check the address, lower `max_gap` or `max_registers`, or raise `timeout`".into()
-        }
+        _ if fault.is_unanswered() => "it answers other reads; check the address, or raise `timeout`".into(),
         _ if fault.is_about_addresses() && span != tag.span() => {
             "it is read together with its `exponent`, so every register between them must exist".into()
         }
@@ -85,6 +90,7 @@ fn refusal(unit: &Unit, span: Span, tag: &Tag, fault: &Fault) -> String {
             )
         }
         &Fault::ILLEGAL_FUNCTION => format!("the device has no {} table; check the address", span.table.name()),
+        &Fault::DEVICE_FAILURE => "check the address, and see the device's own diagnostics".into(),
         _ => "see the device's own diagnostics, or try `request_delay`".into(),
     };
     format!("tag `{}`: reading {span} of {unit} gives {fault}; {fix}", tag.common.name)

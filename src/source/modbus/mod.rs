@@ -1,6 +1,7 @@
 //! Modbus sources: TCP, serial RTU and RTU over TCP.
 //!
-//! `plan`, `scan`, `cycles`, `schedule`, `roster` and `fence` decide, with no I/O. `driver` runs one source on a `bus`,
+//! `plan`, `layout`, `pass`, `scan`, `cycles` and `schedule` decide what to read, and `roster`, `fence`, `liveness` and
+//! `transaction` how far to trust the line, all with no I/O. `driver` runs one source on a `bus`,
 //! which it shares with every source of the same `url`. Only `wire` knows the Modbus library.
 
 mod address;
@@ -10,6 +11,9 @@ mod driver;
 mod fence;
 mod format;
 mod health;
+mod layout;
+mod liveness;
+mod pass;
 mod plan;
 mod port;
 mod request;
@@ -18,9 +22,10 @@ mod scan;
 mod schedule;
 mod settings;
 mod state;
+mod transaction;
 mod wire;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tokio::sync::Mutex;
@@ -42,8 +47,9 @@ pub fn start(sources: Vec<Assignment<Settings>>, tasks: &mut JoinSet<()>) {
     }
     for (line, sources) in lines {
         let delay = sources.iter().map(|source| source.settings.request_delay).max().unwrap_or_default();
+        let units: HashSet<u8> = sources.iter().flat_map(|it| &it.settings.units).map(|unit| unit.id).collect();
         // Tokio's mutex is fair, so the sources take turns, a request at a time.
-        let bus = Arc::new(Mutex::new(Bus::new(line, delay)));
+        let bus = Arc::new(Mutex::new(Bus::shared(line, delay, units.len())));
         for source in sources {
             tasks.spawn(driver::run(source, bus.clone()));
         }

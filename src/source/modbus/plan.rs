@@ -43,7 +43,7 @@ impl Read {
             && self.span.with(reach).count() <= u32::from(limits.max_registers) * each
     }
 
-    fn of(members: &[Member]) -> Option<Self> {
+    pub fn of(members: &[Member]) -> Option<Self> {
         Some(Self { span: members.iter().map(|member| member.reach).reduce(Span::with)?, members: members.to_vec() })
     }
 

@@ -2,7 +2,8 @@
 //!
 //! The library gives up at the first reply that is not its own, drops whatever else it has buffered, and numbers
 //! the transactions of every connection from 0. So each call gets a [`Turn`], which hands over one frame at most,
-//! and which puts the bus's own transaction number in place of that 0.
+//! and which puts the bus's own transaction number in place of that 0. It also keeps a TCP header as it came, which the
+//! library does not hand out.
 
 use std::io;
 use std::pin::Pin;
@@ -20,6 +21,19 @@ use crate::system::lock;
 /// A TCP frame starts with its transaction, its protocol and the length of the rest, two bytes each.
 const HEADER: usize = 6;
 
+/// The unit ids by which a Modbus TCP device means itself. Some put one in every reply.
+const OWN_UNIT_IDS: [u8; 2] = [0, 255];
+
+/// What a request bears, and its reply must too.
+#[derive(Clone, Copy)]
+pub struct Header {
+    /// `None` on RTU.
+    pub transaction: Option<u16>,
+    pub unit: u8,
+    /// No other unit is asked on this line, so a reply that names no unit in particular is this one's.
+    pub is_only_unit: bool,
+}
+
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
@@ -29,6 +43,8 @@ pub struct Port(Arc<Mutex<Shared>>);
 struct Shared {
     stream: BufReader<Box<dyn Stream>>,
     received: u64,
+    /// The header and the unit id of the last TCP frame.
+    last_header: [u8; HEADER + 1],
 }
 
 impl Port {
@@ -49,12 +65,19 @@ impl Port {
                 Box::new(tokio_serial::new(path, serial.baud).parity(parity).stop_bits(stop_bits).open_native_async()?)
             }
         };
-        Ok(Self(Arc::new(Mutex::new(Shared { stream: BufReader::with_capacity(512, stream), received: 0 }))))
+        let stream = BufReader::with_capacity(512, stream);
+        Ok(Self(Arc::new(Mutex::new(Shared { stream, received: 0, last_header: Default::default() }))))
     }
 
-    /// `transaction` is `None` on RTU. A turn that only listens sends nothing.
-    pub fn turn(&self, transaction: Option<u16>, only_listens: bool) -> Turn {
-        Turn { port: Self(self.0.clone()), transaction, only_listens, written: 0, read: 0, length: 0 }
+    /// A turn that only listens sends nothing.
+    pub fn turn(&self, header: Header, only_listens: bool) -> Turn {
+        Turn { port: Self(self.0.clone()), header, only_listens, written: 0, read: 0, length: 0 }
+    }
+
+    /// The transaction id and the unit id of the last TCP frame.
+    pub fn last_ids(&self) -> (u16, u8) {
+        let [high, low, .., unit] = self.lock().last_header;
+        (u16::from_be_bytes([high, low]), unit)
     }
 
     /// How many bytes have been read so far.
@@ -64,7 +87,7 @@ impl Port {
 
     /// Throws away what has arrived. The bound is for a line that never stops talking.
     pub fn discard(&self) -> io::Result<()> {
-        let mut turn = self.turn(None, true);
+        let mut turn = self.turn(Header { transaction: None, unit: 0, is_only_unit: false }, true);
         let bytes = std::iter::from_fn(|| tokio::task::unconstrained(turn.read_u8()).now_or_never());
         bytes.take(4096).try_for_each(|byte| byte.map(drop))
     }
@@ -77,7 +100,7 @@ impl Port {
 /// The port, for one call of the library.
 pub struct Turn {
     port: Port,
-    transaction: Option<u16>,
+    header: Header,
     only_listens: bool,
     written: usize,
     read: usize,
@@ -88,7 +111,7 @@ pub struct Turn {
 impl Turn {
     /// Turns the library's transaction 0 into ours, and ours back into 0.
     fn renumber(&self, position: usize, byte: u8) -> u8 {
-        byte ^ self.transaction.unwrap_or(0).to_be_bytes().get(position).unwrap_or(&0)
+        byte ^ self.header.transaction.unwrap_or(0).to_be_bytes().get(position).unwrap_or(&0)
     }
 }
 
@@ -108,14 +131,19 @@ impl AsyncRead for Turn {
             return Poll::Ready(Err(io::Error::new(io::ErrorKind::ConnectionAborted, "closed by the other end")));
         };
         // Only a TCP frame past its header is known to go on beyond the next byte.
-        let in_body = turn.transaction.is_some() && turn.read >= HEADER;
+        let in_body = turn.header.transaction.is_some() && turn.read >= HEADER;
         let most = if in_body { (HEADER + turn.length).saturating_sub(turn.read).max(1) } else { 1 };
         let count = bytes.len().min(into.remaining()).min(most);
+        let start = into.filled().len();
         into.put_slice(&bytes[..count]);
-        if !in_body && count == 1 {
-            let last = into.filled().len() - 1;
-            into.filled_mut()[last] = turn.renumber(turn.read, first);
-            turn.length = (turn.length << 8 | usize::from(first)) & 0xFFFF;
+        if turn.header.transaction.is_some() && turn.read <= HEADER && count > 0 {
+            shared.last_header[turn.read] = first;
+            if !in_body {
+                into.filled_mut()[start] = turn.renumber(turn.read, first);
+                turn.length = (turn.length << 8 | usize::from(first)) & 0xFFFF;
+            } else if turn.header.is_only_unit && OWN_UNIT_IDS.contains(&first) {
+                into.filled_mut()[start] = turn.header.unit;
+            }
         }
         Pin::new(&mut shared.stream).consume(count);
         shared.received += count as u64;

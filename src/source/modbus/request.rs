@@ -62,6 +62,19 @@ pub enum Request {
 }
 
 impl Request {
+    pub fn function(&self) -> u8 {
+        match self {
+            Self::Read(Span { table: Table::Coil, .. }) => 1,
+            Self::Read(Span { table: Table::Discrete, .. }) => 2,
+            Self::Read(Span { table: Table::Holding, .. }) => 3,
+            Self::Read(Span { table: Table::Input, .. }) => 4,
+            Self::WriteCoil(..) => 5,
+            Self::WriteRegister(..) => 6,
+            Self::WriteRegisters(..) => 16,
+            Self::WriteBits { .. } => 22,
+        }
+    }
+
     pub fn span(&self) -> Span {
         match self {
             Self::Read(span) => *span,
@@ -82,13 +95,38 @@ pub enum Fault {
     #[error("no reply within `timeout`")]
     Silent,
     #[error("{0}")]
-    Garbled(Arc<str>),
+    Garbled(Flaw),
     #[error("exception {0} ({name})", name = exception_name(*.0))]
     Exception(u8),
 }
 
+/// What is off in a reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Flaw {
+    /// The id is left out of the text, as it may differ each time.
+    #[error("a reply whose transaction id is not the request's")]
+    Transaction(u16),
+    #[error("a reply that bears unit id {0}")]
+    Unit(u8),
+    /// On RTU the library does not tell which.
+    #[error("a reply that bears another unit id")]
+    SomeUnit,
+    #[error("a reply with another function code")]
+    Function,
+    #[error("a reply whose byte count is {got} in place of {wanted}")]
+    ByteCount { got: usize, wanted: usize },
+    #[error("a reply that confirms a write to another address")]
+    Address,
+    #[error("a malformed reply")]
+    Malformed,
+    #[error("bytes that make no valid reply")]
+    Noise,
+}
+
 impl Fault {
     pub const ILLEGAL_FUNCTION: Self = Self::Exception(1);
+    /// Some devices answer a hole with this.
+    pub const DEVICE_FAILURE: Self = Self::Exception(4);
 
     /// The unit itself gave no usable answer. Exceptions 10 and 11 come from a gateway.
     pub fn is_unanswered(&self) -> bool {

@@ -1,20 +1,19 @@
-//! Reads one list of tags of one unit, again and again, and learns the device's holes. It does no I/O.
+//! Reads one list of tags of one unit, again and again. It does no I/O.
 //!
 //! A pass is `begin`, then `request` and `handle` in turn, then `finish`. Readings change only in `finish` and
 //! `spoil`, and only a tag whose registers differ from the last pass is decoded.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::plan::{Read, plan};
+use super::layout::Layout;
+use super::pass::Passes;
+use super::plan::plan;
 use super::request::Reply;
 use super::{Fault, Limits, Span, Tag};
 use crate::catalog::TagIndex;
 use crate::source::tag::Latest;
 use crate::value::{Quality, Reading};
-
-/// How long a tag that the device lacks is left out of the passes.
-const MISSING_FOR: Duration = Duration::from_secs(10);
 
 pub type Changes = Vec<(TagIndex, Reading)>;
 
@@ -22,46 +21,19 @@ pub struct Scan {
     tags: Arc<[Tag]>,
     /// Positions in the catalog.
     wanted: Vec<TagIndex>,
-    limits: Limits,
-    blocks: Vec<Block>,
-    next: usize,
+    pub layout: Layout,
+    passes: Passes,
     latest: Latest,
-    /// A missing tag has appeared, so the device has another program and what was learnt of it is void.
-    replan: bool,
-}
-
-struct Block {
-    read: Read,
-    /// This pass's answer, until `finish`.
-    reply: Option<Reply>,
-    /// What the readings were made from.
-    decoded: Option<Reply>,
-    missing_until: Option<Instant>,
-    /// Some devices ignore a read that they dislike. It goes last, so that it cannot hide the others.
-    unanswered_at: Option<Instant>,
-}
-
-impl Block {
-    fn new(read: Read) -> Self {
-        Self { read, reply: None, decoded: None, missing_until: None, unanswered_at: None }
-    }
 }
 
 impl Scan {
     pub fn new(tags: Arc<[Tag]>, wanted: Vec<TagIndex>, limits: Limits) -> Self {
-        let latest = Latest::new(wanted.len());
-        let mut scan = Self { tags, wanted, limits, blocks: Vec::new(), next: 0, latest, replan: false };
-        scan.plan();
-        scan
+        let layout = Layout::new(plan(wanted.iter().map(|tag| tags[tag % tags.len()].reach(&tags)), limits));
+        Self { latest: Latest::new(wanted.len()), tags, wanted, layout, passes: Passes::new() }
     }
 
     fn tag(&self, slot: usize) -> &Tag {
         &self.tags[self.wanted[slot] % self.tags.len()]
-    }
-
-    fn plan(&mut self) {
-        let reaches = (0..self.wanted.len()).map(|slot| self.tag(slot).reach(&self.tags));
-        self.blocks = plan(reaches, self.limits).into_iter().map(Block::new).collect();
     }
 
     pub fn wanted(&self) -> &[TagIndex] {
@@ -69,46 +41,28 @@ impl Scan {
     }
 
     pub fn begin(&mut self) {
-        if std::mem::take(&mut self.replan) {
-            self.plan();
-        }
-        self.blocks.sort_by_key(|block| (block.unanswered_at, block.read.span));
-        self.next = 0;
+        self.layout.merge();
+        self.passes.begin();
     }
 
-    /// The next read of this pass.
-    pub fn request(&mut self, now: Instant) -> Option<Span> {
-        while self.blocks.get(self.next)?.missing_until.is_some_and(|until| now < until) {
-            self.next += 1;
-        }
-        Some(self.blocks[self.next].read.span)
+    /// The next read of this pass. `last_answered` is the last read that the unit has answered, for any scan.
+    pub fn request(&mut self, last_answered: Option<Span>, now: Instant) -> Option<Span> {
+        self.passes.request(&mut self.layout, last_answered, now)
     }
 
-    pub fn handle(&mut self, reply: Reply, now: Instant) {
-        let block = &mut self.blocks[self.next];
-        block.unanswered_at = None;
-        match &reply {
-            Ok(_) => self.replan |= block.missing_until.take().is_some(),
-            Err(fault) if fault.is_unanswered() => {
-                block.unanswered_at = Some(now);
-                self.blocks[self.next..].iter_mut().for_each(|block| block.reply = Some(reply.clone()));
-                self.next = self.blocks.len();
-                return;
-            }
-            Err(fault) if fault.is_about_addresses() => match block.read.split() {
-                Some(halves) => return drop(self.blocks.splice(self.next..=self.next, halves.map(Block::new))),
-                None => block.missing_until = Some(now + MISSING_FOR),
-            },
-            Err(_) => {}
-        }
-        block.reply = Some(reply);
-        self.next += 1;
+    pub fn handle(&mut self, span: Span, reply: Reply, now: Instant) {
+        self.passes.handle(&mut self.layout, span, reply, now);
+    }
+
+    /// In place of [`Self::handle`], for a read that `fault` has kept from being sent.
+    pub fn abandon(&mut self, fault: &Fault) {
+        self.passes.abandon(&mut self.layout, fault);
     }
 
     /// Ends the pass and adds what changed. Returns whether [`Self::faults`] may have changed.
     pub fn finish(&mut self, changes: &mut Changes) -> bool {
         let mut news = false;
-        for block in &mut self.blocks {
+        for block in &mut self.layout.blocks {
             let Some(reply) = block.reply.take().filter(|reply| block.decoded.as_ref() != Some(reply)) else {
                 continue;
             };
@@ -132,7 +86,7 @@ impl Scan {
 
     /// Makes every value that was read stale, until the next `finish`.
     pub fn spoil(&mut self, changes: &mut Changes) {
-        for block in &mut self.blocks {
+        for block in &mut self.layout.blocks {
             block.decoded.take_if(|reply| reply.is_ok());
         }
         let stale = Reading::bad(Quality::STALE);
@@ -155,18 +109,20 @@ impl Scan {
 
     /// The reads that the unit refuses, or ignores while it answers others, each with its first tag.
     pub fn faults(&self) -> impl Iterator<Item = (Span, &Tag, &Fault)> {
-        let answers = self.blocks.iter().any(|block| matches!(block.decoded, Some(Ok(_))));
-        self.blocks.iter().filter_map(move |block| {
+        self.layout.blocks.iter().filter_map(|block| {
             let fault = block.decoded.as_ref()?.as_ref().err()?;
-            let ignored = answers && block.unanswered_at.is_some() && !matches!(fault, Fault::NotConnected(_));
-            (ignored || !fault.is_unanswered()).then(|| (block.read.span, self.tag(block.read.members[0].slot), fault))
+            let is_own = block.is_ignored() || !fault.is_unanswered();
+            is_own.then(|| (block.read.span, self.tag(block.read.members[0].slot), fault))
         })
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::super::Format;
+    use super::super::layout::{IGNORED_FOR, MISSING_FOR, SPLIT_FOR};
     use super::*;
     use crate::value::Value;
 
@@ -175,16 +131,28 @@ mod tests {
         Scan::new(tags.clone(), (0..tags.len()).collect(), Limits::default())
     }
 
-    /// The number of requests and the changes of one pass over a device that has `register`.
-    fn pass(scan: &mut Scan, now: Instant, register: impl Fn(u32) -> Result<u16, Fault>) -> (usize, Changes) {
-        let (mut requests, mut changes) = (0, Vec::new());
+    /// The reads and the changes of one pass, and of the retry after it.
+    fn pass_over(scan: &mut Scan, now: Instant, mut device: impl FnMut(Span) -> Reply) -> (Vec<Span>, Changes) {
+        let (mut reads, mut changes, mut last_answered) = (Vec::new(), Vec::new(), None);
         scan.begin();
-        while let Some(span) = scan.request(now) {
-            requests += 1;
-            scan.handle((span.start..span.end).map(&register).collect(), now);
+        while let Some(span) = scan.request(last_answered, now) {
+            let reply = device(span);
+            last_answered = if reply == Err(Fault::Silent) { last_answered } else { Some(span) };
+            reads.push(span);
+            scan.handle(span, reply, now);
         }
         scan.finish(&mut changes);
-        (requests, changes)
+        if let Some(retry) = scan.layout.retry(now) {
+            reads.push(retry.span);
+            scan.layout.handle_retry(retry, &device(retry.span), now);
+        }
+        (reads, changes)
+    }
+
+    /// The number of requests and the changes of one pass over a device that has `register`.
+    fn pass(scan: &mut Scan, now: Instant, register: impl Fn(u32) -> Result<u16, Fault>) -> (usize, Changes) {
+        let (reads, changes) = pass_over(scan, now, |span| (span.start..span.end).map(&register).collect());
+        (reads.len(), changes)
     }
 
     fn good(number: i128) -> Reading {
@@ -221,12 +189,86 @@ mod tests {
     }
 
     #[test]
-    fn a_dead_unit_costs_one_request_and_an_ignored_read_hides_no_other() {
-        let (mut scan, now) = (scan([0, 100, 200]), Instant::now());
-        let device = |at| if at == 0 { Err(Fault::Silent) } else { Ok(1) };
-        assert_eq!((pass(&mut scan, now, device).0, scan.bad_tags()), (1, 3));
-        assert_eq!(pass(&mut scan, now, device).1, [(1, good(1)), (2, good(1))]);
-        assert_eq!(scan.faults().map(|(span, ..)| span.start).collect::<Vec<_>>(), [0]);
+    fn a_dead_unit_costs_one_request_a_pass_and_comes_back_with_its_reads_whole() {
+        let (mut scan, now) = (scan(0..300), Instant::now());
+        pass(&mut scan, now, |_| Ok(1));
+        for _ in 0..10 {
+            assert_eq!((pass(&mut scan, now, |_| Err(Fault::Silent)).0, scan.bad_tags()), (1, 300));
+        }
+        assert_eq!(pass(&mut scan, now, |_| Ok(1)).1.len(), 300);
+        assert_eq!(pass(&mut scan, now, |_| Ok(1)), (3, vec![]));
+    }
+
+    #[test]
+    fn an_ignored_register_is_found_in_the_first_pass_tried_ever_less_and_merged_when_it_answers() {
+        let (mut scan, start) = (scan(0..100), Instant::now());
+        let device = |at| if at == 41 { Err(Fault::Silent) } else { Ok(1) };
+        pass(&mut scan, start, device);
+        assert_eq!(scan.bad_tags(), 1);
+        assert_eq!(scan.faults().map(|(_, tag, _)| tag.offset).collect::<Vec<_>>(), [41]);
+        let mut time_outs = 0;
+        for second in 0..3600 {
+            let (reads, changes) = pass_over(&mut scan, start + Duration::from_secs(second), |span| {
+                (span.start..span.end).map(device).collect()
+            });
+            assert_eq!(changes, []);
+            time_outs += reads.iter().filter(|span| (span.start..span.end).contains(&41)).count();
+        }
+        assert!((30..35).contains(&time_outs), "{time_outs}");
+        let later = start + Duration::from_secs(3600) + IGNORED_FOR[1];
+        pass(&mut scan, later, |_| Ok(1));
+        assert_eq!(pass(&mut scan, later, |_| Ok(1)).1, [(41, good(1))]);
+        assert_eq!(pass(&mut scan, later, |_| Ok(1)), (1, vec![]));
+    }
+
+    #[test]
+    fn a_split_for_a_passing_fault_is_undone() {
+        for fault in [Fault::Silent, Fault::DEVICE_FAILURE] {
+            let (mut scan, now) = (scan(0..100), Instant::now());
+            let small = |span: Span| if span.count() > 50 { Err(fault.clone()) } else { Ok(vec![1; 50]) };
+            pass_over(&mut scan, now, small);
+            assert_eq!((pass(&mut scan, now, |_| Ok(1)), scan.bad_tags()), ((2, vec![]), 0));
+            pass(&mut scan, now + SPLIT_FOR[0], |_| Ok(1));
+            assert_eq!(pass(&mut scan, now + SPLIT_FOR[0], |_| Ok(1)), (1, vec![]));
+        }
+    }
+
+    #[test]
+    fn a_short_device_failure_is_soon_over() {
+        let (mut scan, now) = (scan(0..4), Instant::now());
+        pass(&mut scan, now, |_| Err(Fault::DEVICE_FAILURE));
+        let next_poll = now + Duration::from_millis(100);
+        assert_eq!((pass(&mut scan, next_poll, |_| Ok(1)).1.len(), scan.bad_tags()), (4, 0));
+        assert_eq!(pass(&mut scan, next_poll, |_| Ok(1)), (1, vec![]));
+    }
+
+    /// Each register holds the number of the request that read it.
+    #[test]
+    fn whatever_is_lost_values_are_read_in_order_with_no_time_out_between_and_only_ignored_tags_stay_bad() {
+        for seed in 0..100 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let offsets: Vec<u16> = (0..400).filter(|_| random.u8(..10) == 0).collect();
+            let (holes, limit) = ([(); 6].map(|()| random.u32(..400)), random.u32(4..130));
+            let has_hole = |span: Span| holes.iter().any(|hole| (span.start..span.end).contains(hole));
+            let (mut scan, start, mut number, mut lost) = (scan(offsets.clone()), Instant::now(), 0, Vec::new());
+            for second in 0..600 {
+                pass_over(&mut scan, start + Duration::from_secs(second * 10), |span| {
+                    number += 1;
+                    if span.count() > limit || has_hole(span) || (second < 100 && random.u8(..20) == 0) {
+                        lost.push(i128::from(number));
+                        return Err(Fault::Silent);
+                    }
+                    Ok(vec![number; span.count() as usize])
+                });
+                let number = |it: Reading| if let Value::Int(number) = it.value { Some(number) } else { None };
+                let read: Vec<i128> = scan.readings().into_iter().filter_map(number).collect();
+                assert!(read.is_sorted(), "seed {seed}");
+                if let [first, .., last] = read[..] {
+                    assert!(!lost.iter().any(|lost| (first..last).contains(lost)), "seed {seed}");
+                }
+            }
+            assert_eq!(scan.bad_tags(), offsets.iter().filter(|at| holes.contains(&u32::from(**at))).count());
+        }
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::cycles::Cycles;
 use super::request::Reply;
 use super::scan::Scan;
-use super::{Fault, Settings};
+use super::{Fault, Settings, Span};
 use crate::catalog::{HandshakeTags, TagIndex};
 use crate::clock::Timer;
 use crate::source::handshake::Handshake;
@@ -17,6 +17,8 @@ pub struct UnitState {
     pub heartbeat: Option<(Timer, Pulse)>,
     /// How its last request went: answered, or not. `None` until it is asked.
     pub answer: Option<Result<(), Fault>>,
+    /// The last read that it answered.
+    pub last_answered: Option<Span>,
     /// Writes that the unit refused, or that could not be made at all.
     pub failed_writes: BTreeMap<TagIndex, String>,
     /// Its first event is out.
@@ -29,6 +31,7 @@ impl UnitState {
             cycles: Cycles::new(settings, tags, now),
             heartbeat: settings.shared.heartbeat.map(|it| (Timer { every: it.every, due: now }, Pulse::default())),
             answer: None,
+            last_answered: None,
             failed_writes: BTreeMap::new(),
             announced: false,
         }

@@ -7,49 +7,47 @@ use tokio::time::timeout;
 use tokio_modbus::client::{Client as _, Context, rtu, tcp};
 use tokio_modbus::{Error, ProtocolError, Request as Pdu, Response, Slave};
 
-use super::port::Port;
-use super::request::Reply;
+use super::port::{Header, Port};
+use super::request::{Flaw, Reply};
 use super::{Fault, Request, Table};
 
-/// Listens past noise and other requests' late replies, for as long as `patience` lasts. `transaction` is `None` on RTU.
-pub async fn exchange(port: &Port, transaction: Option<u16>, unit: u8, request: &Request, patience: Duration) -> Reply {
-    if transaction.is_none() {
-        port.discard().map_err(lost)?;
-    }
+/// Listens past noise and other requests' late replies, for as long as `patience` lasts.
+pub async fn exchange(port: &Port, header: Header, request: &Request, patience: Duration) -> Reply {
     let (before, mut stray) = (port.received(), None);
     let listen = async {
         loop {
-            let attach = if transaction.is_some() { tcp::attach_slave } else { rtu::attach_slave };
-            match call(&mut attach(port.turn(transaction, stray.is_some()), Slave(unit)), request).await {
-                Err(fault @ Fault::Garbled(_)) => stray = Some(fault),
+            match call(port, header, request, stray.is_some()).await {
+                Err(Fault::Garbled(flaw)) => stray = Some(flaw),
                 reply => return reply,
             }
         }
     };
     let reply = timeout(patience, listen).await;
-    let noise = || (port.received() > before).then(|| Fault::Garbled("bytes that make no valid reply".into()));
-    reply.unwrap_or_else(|_| Err(stray.or_else(noise).unwrap_or(Fault::Silent)))
+    let noise = || (port.received() > before).then_some(Flaw::Noise);
+    reply.unwrap_or_else(|_| Err(stray.or_else(noise).map_or(Fault::Silent, Fault::Garbled)))
 }
 
-async fn call(context: &mut Context, request: &Request) -> Reply {
-    let garbled = |what: &str| Err(Fault::Garbled(what.into()));
-    match context.call(pdu(request)).await {
-        Ok(Ok(response)) => {
-            values(request, response).map_or_else(|| garbled("a reply that does not fit the request"), Ok)
-        }
-        Ok(Err(exception)) => Err(Fault::Exception(exception.into())),
-        Err(Error::Protocol(ProtocolError::HeaderMismatch { .. })) => garbled("a reply for another unit or request"),
-        Err(Error::Protocol(_)) => garbled("a reply for another function"),
-        Err(Error::Transport(cause)) => match cause.kind() {
-            io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput | io::ErrorKind::UnexpectedEof => {
-                garbled("a malformed reply")
-            }
-            _ => Err(lost(cause)),
+async fn call(port: &Port, header: Header, request: &Request, only_listens: bool) -> Reply {
+    let attach = if header.transaction.is_some() { tcp::attach_slave } else { rtu::attach_slave };
+    let mut context: Context = attach(port.turn(header, only_listens), Slave(header.unit));
+    let flaw = match context.call(pdu(request)).await {
+        Ok(Ok(response)) => return values(request, response).map_err(Fault::Garbled),
+        Ok(Err(exception)) => return Err(Fault::Exception(exception.into())),
+        Err(Error::Protocol(ProtocolError::HeaderMismatch { .. })) => match (header.transaction, port.last_ids()) {
+            (None, _) => Flaw::SomeUnit,
+            (Some(sent), (transaction, _)) if transaction != sent => Flaw::Transaction(transaction),
+            (_, (_, unit)) => Flaw::Unit(unit),
         },
-    }
+        Err(Error::Protocol(_)) => Flaw::Function,
+        Err(Error::Transport(cause)) => match cause.kind() {
+            io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput | io::ErrorKind::UnexpectedEof => Flaw::Malformed,
+            _ => return Err(lost(cause)),
+        },
+    };
+    Err(Fault::Garbled(flaw))
 }
 
-fn lost(cause: io::Error) -> Fault {
+pub fn lost(cause: io::Error) -> Fault {
     Fault::NotConnected(format!("the line was lost: {cause}").into())
 }
 
@@ -71,20 +69,24 @@ fn pdu(request: &Request) -> Pdu<'_> {
     }
 }
 
-/// The library has matched the function, but checks no length.
-fn values(request: &Request, response: Response) -> Option<Vec<u16>> {
+/// The library has matched the function, but checks no length. Some devices send more bits than were asked for.
+fn values(request: &Request, response: Response) -> Result<Vec<u16>, Flaw> {
     let (span, count) = (request.span(), request.span().count() as usize);
     match response {
-        Response::ReadHoldingRegisters(values) | Response::ReadInputRegisters(values) => {
-            (values.len() == count).then_some(values)
-        }
-        Response::ReadCoils(bits) | Response::ReadDiscreteInputs(bits) => {
-            (bits.len() == count.next_multiple_of(8)).then(|| bits[..count].iter().map(|bit| (*bit).into()).collect())
-        }
+        Response::ReadHoldingRegisters(values) | Response::ReadInputRegisters(values) => match values.len() {
+            got if got == count => Ok(values),
+            got => Err(Flaw::ByteCount { got: 2 * got, wanted: 2 * count }),
+        },
+        Response::ReadCoils(bits) | Response::ReadDiscreteInputs(bits) => match bits.get(..count) {
+            Some(bits) => Ok(bits.iter().map(|bit| (*bit).into()).collect()),
+            None => Err(Flaw::ByteCount { got: bits.len() / 8, wanted: count.div_ceil(8) }),
+        },
         Response::WriteSingleCoil(offset, _)
         | Response::WriteSingleRegister(offset, _)
         | Response::WriteMultipleRegisters(offset, _)
-        | Response::MaskWriteRegister(offset, ..) => (u32::from(offset) == span.start).then(Vec::new),
-        _ => None,
+        | Response::MaskWriteRegister(offset, ..) => {
+            (u32::from(offset) == span.start).then(Vec::new).ok_or(Flaw::Address)
+        }
+        _ => Err(Flaw::Function),
     }
 }

@@ -7,6 +7,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
@@ -28,6 +29,8 @@ pub struct Asked {
     pub address: u16,
     /// For a write of one register, its value.
     pub count: u16,
+    /// How long its connection has been open.
+    pub age: Duration,
     /// `None` on RTU.
     transaction: Option<[u8; 2]>,
 }
@@ -47,12 +50,23 @@ impl Asked {
         self.frame(unit, &[self.function, 2 * count as u8].into_iter().chain(values).collect::<Vec<_>>())
     }
 
+    /// A reply to a read of bits that has `extra` more bytes than it should. Every byte is the low byte of the address.
+    pub fn bits(&self, extra: usize) -> Vec<u8> {
+        let bytes = vec![self.address as u8; usize::from(self.count).div_ceil(8) + extra];
+        self.frame(self.unit, &[&[self.function, bytes.len() as u8][..], &bytes].concat())
+    }
+
+    pub fn covers(&self, address: u16) -> bool {
+        (self.address..self.address + self.count).contains(&address)
+    }
+
     pub fn exception(&self, code: u8) -> Vec<u8> {
         self.frame(self.unit, &[self.function | 0x80, code])
     }
 
     pub fn right(&self) -> Vec<u8> {
         match self.function {
+            1 | 2 => self.bits(0),
             3 | 4 => self.registers(self.unit, self.count),
             _ => self.frame(
                 self.unit,
@@ -67,7 +81,7 @@ fn crc(bytes: &[u8]) -> u16 {
     bytes.iter().fold(0xFFFF, |crc, byte| (0..8).fold(crc ^ u16::from(*byte), shift))
 }
 
-fn receive(line: &mut impl Read, rtu: bool, number: usize) -> Option<Asked> {
+fn receive(line: &mut impl Read, rtu: bool, number: usize, opened: Instant) -> Option<Asked> {
     let mut take = |count: usize| {
         let mut bytes = vec![0; count];
         line.read_exact(&mut bytes).ok().map(|()| bytes)
@@ -81,7 +95,15 @@ fn receive(line: &mut impl Read, rtu: bool, number: usize) -> Option<Asked> {
         _ => 0,
     };
     take(more + if rtu { 2 } else { 0 })?;
-    Some(Asked { number, unit, function, address: u16::from_be_bytes([a, b]), count, transaction })
+    Some(Asked {
+        number,
+        unit,
+        function,
+        address: u16::from_be_bytes([a, b]),
+        count,
+        age: opened.elapsed(),
+        transaction,
+    })
 }
 
 impl Mock {
@@ -90,7 +112,8 @@ impl Mock {
         let (ended, connections) = (Arc::<AtomicBool>::default(), Arc::<AtomicUsize>::default());
         let (rtu, mut number) = (scheme != "tcp", 0);
         let mut serve = move |from: &mut dyn Read, to: &mut dyn Write| {
-            while let Some(asked) = receive(&mut &mut *from, rtu, number + 1) {
+            let opened = Instant::now();
+            while let Some(asked) = receive(&mut &mut *from, rtu, number + 1, opened) {
                 number += 1;
                 if answer(&asked).is_none_or(|bytes| to.write_all(&bytes).is_err()) {
                     break;

@@ -6,6 +6,7 @@ mod faults;
 mod mock;
 pub mod parts;
 pub mod peer;
+mod quirks;
 mod replies;
 mod rig;
 mod tag_lists;

@@ -10,12 +10,13 @@ use serde_json::json;
 use super::mock::{Asked, Mock};
 use super::rig::{Rig, source};
 
-const SCHEMES: [&str; 3] = ["tcp", "rtu+tcp", "rtu"];
+pub const SCHEMES: [&str; 3] = ["tcp", "rtu+tcp", "rtu"];
 /// Three requests whose replies look alike.
-const TAGS: &str = "a = { address = 'holding:0' }\nb = { address = 'holding:100' }\nc = { address = 'holding:200' }";
+pub const TAGS: &str =
+    "a = { address = 'holding:0' }\nb = { address = 'holding:100' }\nc = { address = 'holding:200' }";
 
 /// Runs until the device has got past request `last` and every tag is right. No tag may ever have been wrong.
-async fn never_wrong(scheme: &str, last: usize, mut answer: impl FnMut(&Asked) -> Vec<u8> + Send + 'static) -> Rig {
+pub async fn never_wrong(scheme: &str, last: usize, mut answer: impl FnMut(&Asked) -> Vec<u8> + Send + 'static) -> Rig {
     let past = Arc::new(AtomicBool::new(false));
     let passed = past.clone();
     let mock = Mock::start(scheme, move |asked| {
@@ -150,12 +151,4 @@ async fn a_device_with_only_function_16_is_written_and_one_without_22_keeps_its_
     rig.run_cycles(20).await;
     let written: Vec<u16> = functions.try_iter().filter(|(function, _)| *function == 16).map(|(_, at)| at).collect();
     assert!(written.contains(&2) && !written.contains(&1), "{written:?}");
-}
-
-#[tokio::test]
-async fn a_read_that_the_device_ignores_is_named_and_hides_no_other() {
-    let mock = Mock::start("tcp", |asked| Some(if asked.address == 0 { Vec::new() } else { asked.right() }));
-    let mut rig = Rig::start(&source(&mock.url, "timeout = '150ms'", TAGS));
-    rig.wait_for("c", json!(1200)).await;
-    rig.wait_for_problem("tag `a`: reading holding:0 of unit 1 gives no reply").await;
 }
