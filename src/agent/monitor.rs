@@ -6,15 +6,17 @@ use std::time::Duration;
 use tracing::warn;
 
 use crate::dispatch::ResourceMonitor;
+use crate::program::{self, Running};
 
 const LEAST_TIME_LIMIT: Duration = Duration::from_secs(10);
 
 /// Whether the command exits 0 before it is next due.
 pub async fn succeeds(monitor: &ResourceMonitor) -> bool {
     let Some(program) = monitor.command.first() else { return false };
-    let mut command = crate::program::command(&monitor.command, &monitor.directory);
+    let mut command = program::command(&monitor.command, &monitor.directory);
     command.stdin(Stdio::null()).stdout(Stdio::null());
-    match tokio::time::timeout(monitor.every.max(LEAST_TIME_LIMIT), command.status()).await {
+    let status = async { Running::start(&mut command)?.wait().await };
+    match tokio::time::timeout(monitor.every.max(LEAST_TIME_LIMIT), status).await {
         Ok(Ok(status)) => return status.success(),
         Ok(Err(cause)) => warn!("the resource monitor {program} cannot be run: {cause}"),
         Err(_) => warn!("the resource monitor {program} took too long, and was ended"),

@@ -5,6 +5,7 @@ use std::process::Stdio;
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 
 use super::Resolver;
+use crate::program::{self, Running};
 
 const LONGEST_ANSWER: u64 = 64 << 10;
 
@@ -21,14 +22,14 @@ pub fn ask(resolver: &Resolver, question: &str) -> Result<Vec<u8>, String> {
 }
 
 async fn converse(resolver: &Resolver, question: &str) -> std::io::Result<Vec<u8>> {
-    let mut command = crate::program::command(&resolver.command, &resolver.directory);
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    let (input, output, mut answer) = (child.stdin.take(), child.stdout.take(), Vec::new());
+    let mut command = program::command(&resolver.command, &resolver.directory);
+    let mut running = Running::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
+    let (input, output, mut answer) = (running.child.stdin.take(), running.child.stdout.take(), Vec::new());
     // It may answer without reading the whole question.
     let write = async { input?.write_all(question.as_bytes()).await.ok() };
     let read = async { output?.take(LONGEST_ANSWER).read_to_end(&mut answer).await.ok() };
     tokio::join!(write, read);
-    match child.wait().await? {
+    match running.wait().await? {
         status if status.success() => Ok(answer),
         status => Err(std::io::Error::other(format!("it ended with {status}"))),
     }
