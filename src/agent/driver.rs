@@ -38,7 +38,7 @@ pub enum Exit {
 enum Happening {
     Nothing,
     Finished(Result<Outcome, queue::Error>),
-    Source(Result<(SourceIndex, Report), String>),
+    Source((SourceIndex, Report)),
     Worked(Result<Worked, JoinError>),
     Input(Input),
 }
@@ -111,8 +111,7 @@ impl<'a, 'b> Driver<'a, 'b> {
                 Happening::Nothing => {}
                 Happening::Finished(Ok(outcome)) => self.finish(outcome),
                 Happening::Finished(Err(cause)) => return Exit::Storage(cause),
-                Happening::Source(Ok((source, report))) => self.core.handle_report(source, report),
-                Happening::Source(Err(cause)) => self.end(Exit::Bug(format!("a source has failed: {cause}")), now.mono),
+                Happening::Source((source, report)) => self.core.handle_report(source, report),
                 Happening::Worked(Ok(worked)) => self.core.handle_worked(worked),
                 Happening::Worked(Err(cause)) => {
                     self.end(Exit::Bug(format!("a pipeline has failed: {cause}")), now.mono)

@@ -53,7 +53,7 @@ impl Source {
         self.has_takers || self.demand != Demand::default()
     }
 
-    fn line(&self) -> Option<&source::modbus::Line> {
+    pub(super) fn line(&self) -> Option<&source::modbus::Line> {
         if let source::Settings::Modbus(settings) = &self.settings { Some(&settings.line) } else { None }
     }
 }
