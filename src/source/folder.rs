@@ -1,14 +1,17 @@
 //! `type = "folder"`: takes each file once, oldest first, when it has stopped changing.
 //!
-//! | Step                        | After a crash                                         |
-//! |-----------------------------|-------------------------------------------------------|
-//! | Rename to `taking/ID/NAME`  | it is read again, with the same id                    |
-//! | Commit, with a note of `ID` | it is only moved                                      |
-//! | Move to `done/`             | the note is forgotten                                 |
+//! | Step                             | After a crash                      |
+//! |----------------------------------|------------------------------------|
+//! | Rename to `taking/ID.OWNER/NAME` | it is read again, with the same id |
+//! | Commit, with a note of `ID`      | it is only moved                   |
+//! | Move to `done/`                  | the note does no harm              |
 //!
-//! With `after = "leave"` the note is of the file's name, size and time, and lasts as long as the file.
+//! With `after = "leave"` the note is of the file's name, size and time.
 
 mod files;
+mod hang;
+mod notes;
+mod settling;
 mod watch;
 
 use std::collections::VecDeque;
@@ -17,7 +20,10 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::{Assignment, Handover, Link, Report};
+use super::{Assignment, Handover, Link, Recalled, Report};
+use files::Folder;
+use hang::{Overseer, Progress};
+use notes::Notes;
 use watch::{Round, Taken, Watch};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,15 +41,33 @@ pub struct Settings {
 const MOST_BYTES: usize = 16 << 20;
 
 pub async fn run(Assignment { name, settings, link, .. }: Assignment<Settings>) {
+    let mut overseer = Overseer::new(hang::PATIENCE);
+    let take_files = async {
+        while let Some(recalled) = link.recall().await {
+            take_files(&name, &settings, &link, recalled, &mut overseer).await;
+        }
+    };
     tokio::select! {
         () = link.stopped() => {}
-        _ = take_files(&name, &settings, &link) => {}
+        () = take_files => {}
     }
 }
 
-/// Ends only if the agent does.
-async fn take_files(name: &str, settings: &Settings, link: &Link) -> Option<()> {
-    let mut watch = Watch::new(settings.clone(), link.recall().await?.notes);
+/// Ends if the agent does, or if a round hangs and is given up. Beginning again is as safe as after a crash.
+async fn take_files(
+    name: &str,
+    settings: &Settings,
+    link: &Link,
+    recalled: Recalled,
+    overseer: &mut Overseer<(Round, Watch)>,
+) -> Option<()> {
+    let progress = Progress::default();
+    let folder = Folder::new(settings.path.clone(), recalled.queue_id, name, progress.clone());
+    let mut watch = Watch::new(settings.clone(), folder, Notes::new(recalled.notes));
+    let show_hang = || {
+        let path = settings.path.display();
+        link.show(name, false, vec![format!("the folder {path} does not answer; check its share and that server")]);
+    };
     let mut uncommitted = VecDeque::<(Taken, usize, oneshot::Receiver<()>)>::new();
     let mut committed = Vec::new();
     loop {
@@ -51,17 +75,17 @@ async fn take_files(name: &str, settings: &Settings, link: &Link) -> Option<()> 
         let takes = *link.accepting.borrow() && uncommitted.len() <= settings.refill_level;
         let room =
             if takes { (settings.capacity - uncommitted.len(), MOST_BYTES.saturating_sub(bytes)) } else { (0, 0) };
-        // A share that hangs holds this thread, and no other source.
-        let working = tokio::task::spawn_blocking(move || (watch.round(committed, room), watch));
-        let Round { files, forgotten, problems, is_reachable, pause };
-        (Round { files, forgotten, problems, is_reachable, pause }, watch) = working.await.ok()?;
+        let work = move || (watch.round(committed, room), watch);
+        let Round { files, notes, problems, is_reachable, pause };
+        (Round { files, notes, problems, is_reachable, pause }, watch) =
+            overseer.run(&progress, work, show_hang).await?;
         link.show(name, is_reachable, problems);
-        if !forgotten.is_empty() {
-            link.report(Report::Documents(Handover::Notes(forgotten))).await;
+        if !notes.is_empty() {
+            link.report(Report::Documents(Handover::Notes(notes))).await;
         }
-        for (taken, interchange) in files {
+        for (taken, interchange, note) in files {
             let size = interchange.bytes.len();
-            link.report(Report::Documents(Handover::Interchange(interchange.into(), vec![taken.note()]))).await;
+            link.report(Report::Documents(Handover::Interchange(interchange.into(), vec![note]))).await;
             uncommitted.push_back((taken, size, link.barrier().await));
         }
         committed = Vec::new();

@@ -9,10 +9,13 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use uuid::Uuid;
 
+use super::hang::Progress;
 use crate::document::{Interchange, LARGEST, Origin};
 
 const TAKING: &str = "taking";
 const DONE: &str = "done";
+/// A file is read in pieces, so that a slow link shows progress.
+const PIECE: u64 = 256 << 10;
 
 /// One version of one file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,98 +37,154 @@ impl Found {
     }
 }
 
-/// The plain files of a folder, oldest first. A link is not followed.
-pub fn list(folder: &Path, wanted: impl Fn(&OsStr) -> bool) -> io::Result<Vec<Found>> {
-    let mut found = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        let metadata = wanted(&entry.file_name()).then(|| entry.metadata().ok()).flatten();
-        found.extend(metadata.filter(Metadata::is_file).map(|metadata| Found::new(entry.file_name(), &metadata)));
+#[derive(Default)]
+pub struct Listing {
+    /// The plain files, oldest first. A link is not followed.
+    pub files: Vec<Found>,
+    pub failures: Vec<(OsString, io::Error)>,
+}
+
+/// A folder in `taking/`, named `ID.OWNER`, which holds one file. Version 0.1.0 named it `ID`.
+pub struct Entry {
+    pub id: Uuid,
+    pub owner: Owner,
+    pub path: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    This,
+    Another,
+    Unnamed,
+}
+
+/// The folder of one source.
+pub struct Folder {
+    pub root: PathBuf,
+    /// What marks the source's own entries in `taking/`.
+    owner: String,
+    progress: Progress,
+}
+
+impl Folder {
+    /// Only the notes of one source in one queue can tell whether an entry is committed, so they own it.
+    pub fn new(root: PathBuf, queue_id: u64, source: &str, progress: Progress) -> Self {
+        Self { root, owner: format!("{queue_id:016x}{:08x}", crc32fast::hash(source.as_bytes())), progress }
     }
-    found.sort_by(Found::order);
-    Ok(found)
-}
 
-pub fn is_unchanged(folder: &Path, file: &Found) -> bool {
-    fs::symlink_metadata(folder.join(&file.name)).is_ok_and(|now| Found::new(file.name.clone(), &now) == *file)
-}
-
-pub fn taking(root: &Path, id: Uuid) -> PathBuf {
-    root.join(TAKING).join(id.to_string())
-}
-
-/// What stands in `taking/`. An id has no file if a crash came just before or after a rename.
-pub fn being_taken(root: &Path) -> io::Result<Vec<(Uuid, Option<Found>)>> {
-    let entries = match fs::read_dir(root.join(TAKING)) {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries?,
-    };
-    let mut all = Vec::new();
-    for entry in entries {
-        let Some(id) = entry?.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
-        all.push((id, list(&taking(root, id), |_| true)?.pop()));
+    pub fn list(&self, folder: &Path, wanted: impl Fn(&OsStr) -> bool) -> io::Result<Listing> {
+        let mut listing = Listing::default();
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let name = entry.file_name();
+            match wanted(&name).then(|| entry.metadata()) {
+                Some(Ok(metadata)) if metadata.is_file() => listing.files.push(Found::new(name, &metadata)),
+                Some(Err(cause)) if cause.kind() != ErrorKind::NotFound => listing.failures.push((name, cause)),
+                _ => {}
+            }
+            self.progress.step();
+        }
+        listing.files.sort_by(Found::order);
+        Ok(listing)
     }
-    Ok(all)
-}
 
-/// Frees the name for the next file. A file that cannot be read is left where it is.
-pub fn claim(root: &Path, name: &OsStr, id: Uuid) -> io::Result<()> {
-    let own = taking(root, id);
-    File::open(root.join(name))?;
-    make_folder(&root.join(TAKING)).and_then(|()| make_folder(&own))?;
-    fs::rename(root.join(name), own.join(name)).inspect_err(|_| _ = fs::remove_dir(&own))
-}
-
-/// Makes the id outlast a power cut.
-pub fn sync_claim(root: &Path, id: Uuid) -> io::Result<()> {
-    [&taking(root, id), &root.join(TAKING), root].into_iter().try_for_each(sync)
-}
-
-pub fn read(folder: &Path, file: &Found, id: Uuid) -> io::Result<Interchange> {
-    let (opened, mut bytes) = (File::open(folder.join(&file.name))?, Vec::new());
-    let size = opened.metadata()?.len();
-    if size <= LARGEST as u64 {
-        bytes.reserve_exact(size as usize + 1);
-        opened.take(LARGEST as u64 + 1).read_to_end(&mut bytes)?;
+    pub fn is_unchanged(&self, file: &Found) -> bool {
+        let now = fs::symlink_metadata(self.root.join(&file.name));
+        self.progress.step();
+        now.is_ok_and(|now| Found::new(file.name.clone(), &now) == *file)
     }
-    let interchange =
-        Interchange::new(id, Origin::File { name: file.name.to_string_lossy().into() }, file.modified, bytes);
-    Ok(Interchange { oversize: (size > LARGEST as u64).then_some(size).or(interchange.oversize), ..interchange })
-}
 
-/// Moves a committed file to `done/`. If its name is in use there, the id goes before the extension.
-pub fn put_away(root: &Path, name: &OsStr, id: Uuid) -> io::Result<()> {
-    let (own, done, path) = (taking(root, id), root.join(DONE), Path::new(name));
-    make_folder(&done)?;
-    let (stem, extension) = (path.file_stem().unwrap_or_default().to_string_lossy(), path.extension());
-    let unique = Path::new(&format!("{}.{id}", &stem[..stem.floor_char_boundary(180)]))
-        .with_added_extension(extension.unwrap_or_default());
-    let target = if fs::symlink_metadata(done.join(name)).is_ok() { done.join(unique) } else { done.join(name) };
-    fs::rename(own.join(name), target)?;
-    fs::remove_dir(own)
-}
+    /// Where this source's entry of that id is.
+    pub fn entry(&self, id: Uuid) -> PathBuf {
+        self.root.join(TAKING).join(format!("{id}.{}", self.owner))
+    }
 
-/// Only after this may the notes of the files that were put away be forgotten.
-pub fn sync_put_away(root: &Path) -> io::Result<()> {
-    [DONE, TAKING].into_iter().try_for_each(|folder| sync(&root.join(folder)))
+    pub fn entries(&self) -> io::Result<Vec<Entry>> {
+        let listed = match fs::read_dir(self.root.join(TAKING)) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            listed => listed?,
+        };
+        let mut entries = Vec::new();
+        for entry in listed {
+            let path = entry?.path();
+            let Some(id) = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok()) else { continue };
+            let owner = match path.extension() {
+                None => Owner::Unnamed,
+                Some(owner) if *owner == *self.owner => Owner::This,
+                Some(_) => Owner::Another,
+            };
+            entries.push(Entry { id, owner, path });
+        }
+        Ok(entries)
+    }
+
+    /// An entry has no file if a crash came just before or after a rename.
+    pub fn file_in(&self, entry: &Entry) -> io::Result<Option<Found>> {
+        let mut listing = self.list(&entry.path, |_| true)?;
+        listing.failures.pop().map_or_else(|| Ok(listing.files.pop()), |(_, cause)| Err(cause))
+    }
+
+    /// Makes an entry this source's own. Of two sources that try, one finds it gone.
+    pub fn adopt(&self, entry: &Entry) -> io::Result<()> {
+        fs::rename(&entry.path, self.entry(entry.id))
+    }
+
+    /// Frees the name for the next file. A file that cannot be read is left where it is.
+    pub fn claim(&self, name: &OsStr, id: Uuid) -> io::Result<()> {
+        let (path, own) = (self.root.join(name), self.entry(id));
+        File::open(&path)?;
+        make_folder(&self.root.join(TAKING)).and_then(|()| make_folder(&own))?;
+        fs::rename(path, own.join(name)).inspect_err(|_| _ = fs::remove_dir(&own))
+    }
+
+    /// Makes the id outlast a power cut.
+    pub fn sync_claim(&self, id: Uuid) -> io::Result<()> {
+        [&self.entry(id), &self.root.join(TAKING), &self.root].into_iter().try_for_each(|folder| self.sync(folder))
+    }
+
+    pub fn read(&self, folder: &Path, file: &Found, id: Uuid) -> io::Result<Interchange> {
+        let (opened, mut bytes) = (File::open(folder.join(&file.name))?, Vec::new());
+        let size = opened.metadata()?.len();
+        if size <= LARGEST as u64 {
+            bytes.reserve_exact(size as usize + 1);
+            while bytes.len() <= LARGEST && (&opened).take(PIECE).read_to_end(&mut bytes)? as u64 == PIECE {
+                self.progress.step();
+            }
+        }
+        let interchange =
+            Interchange::new(id, Origin::File { name: file.name.to_string_lossy().into() }, file.modified, bytes);
+        Ok(Interchange { oversize: (size > LARGEST as u64).then_some(size).or(interchange.oversize), ..interchange })
+    }
+
+    /// Moves a committed file to `done/`. If its name is in use there, the id goes before the extension.
+    pub fn put_away(&self, name: &OsStr, id: Uuid) -> io::Result<()> {
+        let (own, done, path) = (self.entry(id), self.root.join(DONE), Path::new(name));
+        make_folder(&done)?;
+        let (stem, extension) = (path.file_stem().unwrap_or_default().to_string_lossy(), path.extension());
+        let unique = Path::new(&format!("{}.{id}", &stem[..stem.floor_char_boundary(180)]))
+            .with_added_extension(extension.unwrap_or_default());
+        let target = if fs::symlink_metadata(done.join(name)).is_ok() { done.join(unique) } else { done.join(name) };
+        fs::rename(own.join(name), target)?;
+        self.progress.step();
+        fs::remove_dir(own)
+    }
+
+    /// Only after this may the notes of the files that were put away be forgotten.
+    pub fn sync_put_away(&self) -> io::Result<()> {
+        [DONE, TAKING].into_iter().try_for_each(|folder| self.sync(&self.root.join(folder)))
+    }
+
+    /// Some network file systems cannot sync a folder. Their server has made a rename durable when it answers.
+    fn sync(&self, folder: &Path) -> io::Result<()> {
+        let synced = File::open(folder).and_then(|folder| folder.sync_all());
+        self.progress.step();
+        synced.or_else(|cause| match cause.kind() {
+            ErrorKind::InvalidInput | ErrorKind::Unsupported | ErrorKind::NotFound => Ok(()),
+            _ => Err(cause),
+        })
+    }
 }
 
 fn make_folder(path: &Path) -> io::Result<()> {
     fs::create_dir(path).or_else(|cause| if cause.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(cause) })
-}
-
-/// Some network file systems cannot sync a folder. Their server has made a rename durable when it answers.
-fn sync(folder: &Path) -> io::Result<()> {
-    match File::open(folder).and_then(|folder| folder.sync_all()) {
-        Err(cause)
-            if matches!(cause.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported | ErrorKind::NotFound) =>
-        {
-            Ok(())
-        }
-        other => other,
-    }
-}
-
-pub fn was_taken_from(root: &Path) -> bool {
-    root.join(TAKING).is_dir()
 }

@@ -1,8 +1,8 @@
-//! Which files of a folder are ready, and which are on their way.
+//! Takes the files of a folder that are ready, and puts away those that are committed.
 
-use std::collections::{HashMap, HashSet, VecDeque};
-use std::ffi::{OsStr, OsString};
-use std::io;
+use std::collections::{HashSet, VecDeque};
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -10,16 +10,18 @@ use uuid::Uuid;
 use wildmatch::WildMatch;
 
 use super::Settings;
-use super::files::{self, Found};
+use super::files::{Entry, Folder, Found, Listing, Owner};
+use super::notes::Notes;
+use super::settling::Settling;
 use crate::document::{Interchange, Note};
 use crate::message::new_uuid;
 use crate::system;
 
 /// What programs call a file while they write it.
 const TEMPORARY: [&str; 6] = [".*", "~*", "*.tmp", "*.part", "*.filepart", "Thumbs.db"];
-/// An empty file is more likely begun than finished, so it must stay so this many times as long.
-const PATIENCE_WITH_EMPTY: u32 = 10;
 const PROBLEMS_SHOWN: usize = 5;
+/// Another source's entry that is this old may have lost its owner.
+const ORPHANED_AFTER: Duration = Duration::from_secs(600);
 
 pub struct Taken {
     id: Uuid,
@@ -27,29 +29,11 @@ pub struct Taken {
     leave: bool,
 }
 
-impl Taken {
-    pub fn note(&self) -> Note {
-        if self.leave {
-            (name_key(&self.file.name), Some(version(&self.file)))
-        } else {
-            (self.id.to_string(), Some(Vec::new()))
-        }
-    }
-}
-
-/// No id holds a slash.
-fn name_key(name: &OsStr) -> String {
-    format!("/{}", name.as_encoded_bytes().escape_ascii())
-}
-
-fn version(file: &Found) -> Vec<u8> {
-    [&file.modified.as_nanosecond().to_be_bytes()[..], &file.size.to_be_bytes()].concat()
-}
-
 #[derive(Default)]
 pub struct Round {
-    pub files: Vec<(Taken, Interchange)>,
-    pub forgotten: Vec<Note>,
+    /// Each with the note that is to be committed together with it.
+    pub files: Vec<(Taken, Interchange, Note)>,
+    pub notes: Vec<Note>,
     pub problems: Vec<String>,
     pub is_reachable: bool,
     /// Until the next round, unless a commit comes first.
@@ -58,13 +42,12 @@ pub struct Round {
 
 pub struct Watch {
     settings: Settings,
+    folder: Folder,
     patterns: Vec<WildMatch>,
-    /// As committed, or about to be.
-    notes: HashMap<String, Vec<u8>>,
+    notes: Notes,
     /// Handed over, and not yet known to be committed.
     uncommitted: HashSet<Uuid>,
-    /// Each file that is not taken yet, and since when it has been as it is.
-    seen: HashMap<OsString, (Found, Instant)>,
+    settling: Settling,
     /// Each with its id, if it is in `taking/` already.
     ready: VecDeque<(Found, Option<Uuid>)>,
     next_look: Instant,
@@ -74,14 +57,15 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(settings: Settings, notes: Vec<(String, Vec<u8>)>) -> Self {
+    pub fn new(settings: Settings, folder: Folder, notes: Notes) -> Self {
         let patterns = settings.patterns.clone().unwrap_or_else(|| TEMPORARY.map(String::from).into());
         Self {
             patterns: patterns.iter().map(|pattern| WildMatch::new_case_insensitive(pattern)).collect(),
+            settling: Settling::new(settings.settle),
             settings,
-            notes: notes.into_iter().collect(),
+            folder,
+            notes,
             uncommitted: HashSet::new(),
-            seen: HashMap::new(),
             ready: VecDeque::new(),
             next_look: Instant::now(),
             problems: Vec::new(),
@@ -105,7 +89,7 @@ impl Watch {
             && let Some((file, id)) = self.ready.pop_front()
         {
             match self.take(&file, id) {
-                Ok(taken) => round.files.extend(taken.inspect(|(_, interchange)| read += interchange.bytes.len())),
+                Ok(taken) => round.files.extend(taken.inspect(|(_, interchange, _)| read += interchange.bytes.len())),
                 Err(cause) => self.complain(&file.name, "taken", &cause),
             }
         }
@@ -117,15 +101,23 @@ impl Watch {
         (self.settings.settle / 4).clamp(Duration::from_millis(25), Duration::from_secs(1))
     }
 
+    fn is_wanted(&self, name: &OsStr) -> bool {
+        self.patterns.iter().any(|pattern| pattern.matches(&name.to_string_lossy())) == self.settings.patterns.is_some()
+    }
+
     fn complain(&mut self, name: &OsStr, verb: &str, cause: &io::Error) {
         let advice = match cause.kind() {
-            io::ErrorKind::ReadOnlyFilesystem | io::ErrorKind::PermissionDenied if !self.settings.leave => {
+            ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied if !self.settings.leave => {
                 "; let the agent read it and write to the folder, or set after = \"leave\""
             }
             _ => "",
         };
+        self.add_problem(format!("the file {name:?} cannot be {verb}: {cause}{advice}"));
+    }
+
+    fn add_problem(&mut self, problem: String) {
         if self.problems.len() < PROBLEMS_SHOWN {
-            self.problems.push(format!("the file {name:?} cannot be {verb}: {cause}{advice}"));
+            self.problems.push(problem);
         }
     }
 
@@ -133,15 +125,14 @@ impl Watch {
     fn look(&mut self, round: &mut Round) {
         let began = Instant::now();
         self.problems.clear();
-        let is_wanted = |name: &OsStr| {
-            self.patterns.iter().any(|pattern| pattern.matches(&name.to_string_lossy()))
-                == self.settings.patterns.is_some()
-        };
-        let listed = files::list(&self.settings.path, is_wanted);
-        let looked = listed.and_then(|listed| self.recover(round).map(|()| self.find_ready(listed, round)));
+        let listing = self.folder.list(&self.folder.root, |name| self.is_wanted(name));
+        let looked = listing.and_then(|Listing { files, failures }| {
+            failures.iter().for_each(|(name, cause)| self.complain(name, "looked at", cause));
+            self.recover(round).map(|()| self.find_ready(files, round))
+        });
         self.is_reachable = looked.is_ok();
         if let Err(cause) = looked {
-            let path = self.settings.path.display();
+            let path = self.folder.root.display();
             self.problems.push(format!("the folder {path} cannot be read: {cause}; create it, or mount its share"));
         }
         self.next_look = Instant::now() + self.interval().max(began.elapsed() * 9);
@@ -150,85 +141,114 @@ impl Watch {
     /// Takes up what a crash or a failed call has left in `taking/`.
     fn recover(&mut self, round: &mut Round) -> io::Result<()> {
         let (mut committed, mut unread) = (Vec::new(), Vec::new());
-        let being_taken = files::being_taken(&self.settings.path)?;
-        let present: HashSet<Uuid> = being_taken.iter().map(|(id, _)| *id).collect();
-        for (id, file) in being_taken.into_iter().filter(|(id, _)| !self.uncommitted.contains(id)) {
-            match file {
-                None => drop(std::fs::remove_dir(files::taking(&self.settings.path, id))),
-                Some(file) if self.notes.contains_key(&id.to_string()) => committed.push((id, file)),
-                Some(file) => unread.push((file, Some(id))),
+        let entries = self.folder.entries()?;
+        for entry in &entries {
+            match self.file_to_take_up(entry) {
+                Ok(Some(file)) if self.notes.has_id(entry.id) => committed.push((entry.id, file)),
+                Ok(Some(file)) => unread.push((file, Some(entry.id))),
+                Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                    self.complain(entry.path.as_os_str(), "taken up", &cause);
+                }
+                _ => {}
             }
         }
         self.put_away(committed, round);
         unread.sort_by(|a, b| a.0.order(&b.0));
         self.ready.extend(unread);
-        // An empty mount point, where the share should be, says nothing of what was put away.
-        let has_ids = self.notes.keys().any(|key| !key.starts_with('/'));
-        if !self.settings.leave && has_ids && files::was_taken_from(&self.settings.path) {
-            files::sync_put_away(&self.settings.path)?;
-            self.forget(|key| key.parse().is_ok_and(|id| !present.contains(&id)), round);
-        }
+        let surplus = self.notes.surplus_ids(&entries.iter().map(|entry| entry.id).collect());
+        self.forget(surplus, round);
         Ok(())
     }
 
-    fn forget(&mut self, is_gone: impl Fn(&str) -> bool, round: &mut Round) {
-        round.forgotten.extend(self.notes.extract_if(|key, _| is_gone(key)).map(|(key, _)| (key, None)));
+    /// The file of an entry that is this source's and not on its way. An entry with no owner becomes this source's
+    /// if its notes or its pattern say so.
+    fn file_to_take_up(&mut self, entry: &Entry) -> io::Result<Option<Found>> {
+        if self.uncommitted.contains(&entry.id) {
+            return Ok(None);
+        } else if entry.owner == Owner::Another {
+            self.name_if_orphaned(entry);
+            return Ok(None);
+        }
+        let Some(file) = self.folder.file_in(entry)? else {
+            _ = std::fs::remove_dir(&entry.path);
+            return Ok(None);
+        };
+        if entry.owner == Owner::Unnamed {
+            if !self.notes.has_id(entry.id) && !self.is_wanted(&file.name) {
+                return Ok(None);
+            }
+            self.folder.adopt(entry)?;
+        }
+        Ok(Some(file))
     }
 
-    /// No file passes an older one that has yet to settle.
-    fn find_ready(&mut self, mut listed: Vec<Found>, round: &mut Round) {
-        if self.settings.leave && !listed.is_empty() {
-            let present: HashSet<String> = listed.iter().map(|file| name_key(&file.name)).collect();
-            self.forget(|key| key.starts_with('/') && !present.contains(key), round);
+    /// Only its owner's queue knows whether the file was sent, so a person must decide.
+    fn name_if_orphaned(&mut self, entry: &Entry) {
+        let made = entry.id.get_timestamp().map_or(0, |time| time.to_unix().0);
+        if made + ORPHANED_AFTER.as_secs() < Timestamp::now().as_second().unsigned_abs()
+            && let Ok(Some(file)) = self.folder.file_in(entry)
+            && self.is_wanted(&file.name)
+        {
+            self.add_problem(format!(
+                "the file {:?} was being taken by another source or queue; if that is gone for good, move the file \
+                 back into the folder, or into done/ if it was sent",
+                entry.path.join(file.name)
+            ));
         }
-        listed.retain(|file| self.notes.get(&name_key(&file.name)) != Some(&version(file)));
-        let (now, mut before, mut is_held) = (Instant::now(), std::mem::take(&mut self.seen), false);
-        for file in listed {
-            let since = before.remove(&file.name).filter(|(seen, _)| *seen == file).map_or(now, |(_, since)| since);
-            let has_settled =
-                now - since >= self.settings.settle * if file.size == 0 { PATIENCE_WITH_EMPTY } else { 1 };
-            is_held |= !has_settled && file.size > 0;
-            if has_settled && !is_held {
-                self.ready.push_back((file.clone(), None));
-            }
-            self.seen.insert(file.name.clone(), (file, since));
+    }
+
+    fn find_ready(&mut self, mut files: Vec<Found>, round: &mut Round) {
+        if self.settings.leave {
+            round.notes.extend(self.notes.trim(files.iter().map(|file| file.name.as_os_str())));
+        }
+        files.retain(|file| !self.notes.has_version(file));
+        let now = Instant::now();
+        self.ready.extend(self.settling.ready(files, now).into_iter().map(|file| (file, None)));
+        let mut passed: Vec<_> = self.settling.passed(now).map(|file| file.name.clone()).collect();
+        passed.sort();
+        for name in passed {
+            self.add_problem(format!("the file {name:?} keeps changing, so later files pass it"));
         }
     }
 
     /// `None` if the file has changed since it was listed.
-    fn take(&mut self, file: &Found, claimed: Option<Uuid>) -> io::Result<Option<(Taken, Interchange)>> {
-        let (root, leave) = (&self.settings.path, self.settings.leave && claimed.is_none());
-        if claimed.is_none() && !files::is_unchanged(root, file) {
+    fn take(&mut self, file: &Found, claimed: Option<Uuid>) -> io::Result<Option<(Taken, Interchange, Note)>> {
+        let (folder, leave) = (&self.folder, self.settings.leave && claimed.is_none());
+        if claimed.is_none() && !folder.is_unchanged(file) {
             return Ok(None);
         }
         let id = claimed.unwrap_or_else(|| new_uuid(Timestamp::now(), &mut self.random));
         if !leave {
-            claimed.map_or_else(|| files::claim(root, &file.name, id), |_| Ok(()))?;
-            files::sync_claim(root, id)?;
+            match claimed.map_or_else(|| folder.claim(&file.name, id), |_| Ok(())) {
+                // Another source was quicker.
+                Err(cause) if cause.kind() == ErrorKind::NotFound && !folder.is_unchanged(file) => return Ok(None),
+                claim => claim.and_then(|()| folder.sync_claim(id))?,
+            }
         }
-        let interchange = files::read(&if leave { root.clone() } else { files::taking(root, id) }, file, id)?;
-        if leave && !files::is_unchanged(root, file) {
+        let interchange = folder.read(&if leave { folder.root.clone() } else { folder.entry(id) }, file, id)?;
+        if leave && !folder.is_unchanged(file) {
             return Ok(None);
         }
-        let taken = Taken { id, file: file.clone(), leave };
-        let (key, note) = taken.note();
-        self.notes.insert(key, note.unwrap_or_default());
+        let note = if leave { self.notes.add_version(file) } else { self.notes.add_id(id) };
         self.uncommitted.insert(id);
-        self.seen.remove(&file.name);
-        Ok(Some((taken, interchange)))
+        self.settling.forget(file);
+        Ok(Some((Taken { id, file: file.clone(), leave }, interchange, note)))
     }
 
     fn put_away(&mut self, committed: Vec<(Uuid, Found)>, round: &mut Round) {
         let mut moved = Vec::new();
         for (id, file) in committed {
-            match files::put_away(&self.settings.path, &file.name, id) {
-                Ok(()) => moved.push(id.to_string()),
+            match self.folder.put_away(&file.name, id) {
+                Ok(()) => moved.push(id),
                 Err(cause) => self.complain(&file.name, "moved to done/", &cause),
             }
         }
-        if !moved.is_empty() && files::sync_put_away(&self.settings.path).is_ok() {
-            moved.iter().for_each(|key| _ = self.notes.remove(key));
-            round.forgotten.extend(moved.into_iter().map(|key| (key, None)));
+        self.forget(moved, round);
+    }
+
+    fn forget(&mut self, ids: Vec<Uuid>, round: &mut Round) {
+        if !ids.is_empty() && self.folder.sync_put_away().is_ok() {
+            round.notes.extend(ids.into_iter().map(|id| self.notes.forget_id(id)));
         }
     }
 }

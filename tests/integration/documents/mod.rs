@@ -3,9 +3,11 @@
 mod check;
 mod duplicates;
 mod events;
+mod folders;
 mod formats;
 mod joins;
 mod operators;
+mod programs;
 mod sources;
 mod stages;
 

@@ -1,0 +1,112 @@
+//! Which files have stopped changing, and may be taken without passing an older one. It does no I/O.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::time::{Duration, Instant};
+
+use super::files::Found;
+
+/// An empty file is more likely begun than finished, so it must stay so this many times as long.
+const PATIENCE_WITH_EMPTY: u32 = 10;
+/// A file that is still changing holds later ones back for this many times `settle` at most.
+const LONGEST_HOLD: u32 = 5;
+
+struct Seen {
+    file: Found,
+    first: Instant,
+    unchanged_since: Instant,
+    /// Later files have been taken before it.
+    is_passed: bool,
+}
+
+pub struct Settling {
+    settle: Duration,
+    seen: HashMap<OsString, Seen>,
+}
+
+impl Settling {
+    pub fn new(settle: Duration) -> Self {
+        Self { settle, seen: HashMap::new() }
+    }
+
+    /// `listed` are the files that are not taken yet, oldest first. Returns those that are ready, in that order.
+    pub fn ready(&mut self, listed: Vec<Found>, now: Instant) -> Vec<Found> {
+        let mut before = std::mem::take(&mut self.seen);
+        let see = |file: Found| match before.remove(&file.name) {
+            Some(seen) if seen.file == file => seen,
+            Some(seen) => Seen { file, unchanged_since: now, ..seen },
+            None => Seen { file, first: now, unchanged_since: now, is_passed: false },
+        };
+        let mut listed: Vec<Seen> = listed.into_iter().map(see).collect();
+        let settled_for = |seen: &Seen| {
+            let patience = if seen.file.size == 0 { PATIENCE_WITH_EMPTY } else { 1 };
+            (now - seen.unchanged_since).checked_sub(self.settle * patience)
+        };
+        let longest = self.settle * LONGEST_HOLD;
+        let holds = |seen: &Seen| settled_for(seen).is_none() && seen.file.size > 0 && now - seen.first < longest;
+        // Older files may keep coming, so the wait is bounded for the file that waits too.
+        let overdue = listed.iter().rposition(|seen| settled_for(seen).is_some_and(|waited| waited >= longest));
+        let held_from = (overdue.map_or(0, |last| last + 1)..listed.len()).find(|at| holds(&listed[*at]));
+        let free = held_from.unwrap_or(listed.len());
+        let mut ready = Vec::new();
+        for seen in listed[..free].iter_mut().rev() {
+            match settled_for(seen) {
+                Some(_) => ready.push(seen.file.clone()),
+                None => seen.is_passed |= !ready.is_empty() && seen.file.size > 0,
+            }
+        }
+        ready.reverse();
+        self.seen = listed.into_iter().map(|seen| (seen.file.name.clone(), seen)).collect();
+        ready
+    }
+
+    /// The next file of its name starts afresh.
+    pub fn forget(&mut self, file: &Found) {
+        self.seen.remove(&file.name);
+    }
+
+    /// The files that later ones have passed because they keep changing.
+    pub fn passed(&self, now: Instant) -> impl Iterator<Item = &Found> {
+        let is_restless = move |seen: &&Seen| seen.is_passed && now - seen.unchanged_since < self.settle;
+        self.seen.values().filter(is_restless).map(|seen| &seen.file)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn file(name: &str, size: u32) -> Found {
+        Found { name: name.into(), modified: Default::default(), size: size.into() }
+    }
+
+    /// The first second at which a file is ready, and the names that are ready then.
+    fn first_ready(settling: &mut Settling, start: Instant, listing: impl Fn(u32) -> Vec<Found>) -> (u32, String) {
+        let mut look = |second| (second, settling.ready(listing(second), start + SECOND * second));
+        let (second, ready) = (0..100).map(&mut look).find(|(_, ready)| !ready.is_empty()).unwrap();
+        (second, ready.iter().map(|file| file.name.to_string_lossy()).collect())
+    }
+
+    #[test]
+    fn a_file_waits_for_an_older_one_that_is_soon_complete() {
+        let listing = |second: u32| vec![file("a", 1 + second.min(2)), file("b", 1)];
+        assert_eq!(first_ready(&mut Settling::new(SECOND), Instant::now(), listing), (3, "ab".into()));
+    }
+
+    #[test]
+    fn a_file_that_never_settles_delays_the_others_only_once() {
+        let (mut settling, start) = (Settling::new(SECOND), Instant::now());
+        let listing = |name| move |second| vec![file("a", 1 + second), file(name, 1)];
+        assert_eq!(first_ready(&mut settling, start, listing("b")), (5, "b".into()));
+        assert_eq!(settling.passed(start + 5 * SECOND).count(), 1);
+        assert_eq!(first_ready(&mut settling, start + 6 * SECOND, listing("c")), (1, "c".into()));
+    }
+
+    #[test]
+    fn older_files_that_keep_coming_hold_no_file_for_ever() {
+        let listing = |second: u32| vec![file(&second.to_string(), 1), file("b", 1)];
+        assert_eq!(first_ready(&mut Settling::new(SECOND), Instant::now(), listing), (6, "b".into()));
+    }
+}
