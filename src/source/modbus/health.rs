@@ -77,7 +77,7 @@ impl Fault {
 
 /// `tag` is the first that the read of `span` serves.
 fn refusal(unit: &Unit, span: Span, tag: &Tag, fault: &Fault) -> String {
-    let fix = match fault {
+    let fix = match *fault {
         _ if fault.is_unanswered() => "it answers other reads; check the address, or raise `timeout`".into(),
         _ if fault.is_about_addresses() && span != tag.span() => {
             "it is read together with its `exponent`, so every register between them must exist".into()
@@ -89,8 +89,8 @@ fn refusal(unit: &Unit, span: Span, tag: &Tag, fault: &Fault) -> String {
                 "{first} is {manual} in a manual that counts from 1; `plantpost read URL {first}` shows its neighbours"
             )
         }
-        &Fault::ILLEGAL_FUNCTION => format!("the device has no {} table; check the address", span.table.name()),
-        &Fault::DEVICE_FAILURE => "check the address, and see the device's own diagnostics".into(),
+        Fault::ILLEGAL_FUNCTION => format!("the device has no {} table; check the address", span.table.name()),
+        Fault::DEVICE_FAILURE => "check the address, and see the device's own diagnostics".into(),
         _ => "see the device's own diagnostics, or try `request_delay`".into(),
     };
     format!("tag `{}`: reading {span} of {unit} gives {fault}; {fix}", tag.common.name)
