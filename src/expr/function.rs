@@ -92,7 +92,11 @@ fn round(arguments: &[Value]) -> Outcome {
 }
 
 fn extreme(arguments: &[Value], wanted: Ordering) -> Outcome {
-    let values = if let [Value::Array(items)] = arguments { items } else { arguments };
+    let values = match arguments {
+        [Value::Array(items)] => items,
+        [other] => return Err(Unknown::unfit(other)),
+        several => several,
+    };
     let mut best = values.first().ok_or(Unknown::NO_DATA)?;
     float(best)?;
     for value in values {

@@ -95,6 +95,17 @@ impl<'a> Parser<'a> {
         }
     }
 
+    /// Only a value whose kind is unknown can turn out to be an array.
+    fn require_array(&mut self, found: &Typed, function: &str) {
+        if found.kind != Kind::Unknown {
+            let refusal = Refusal::new(format!("this is {}, where an array is needed", noun(found.kind)));
+            let help = format!(
+                "`{function}` compares present values, as in `{function}(a, b)`; it does not look back in time"
+            );
+            self.errors.push(refusal.help(help).at(found.span.clone()));
+        }
+    }
+
     /// Takes operators that bind more tightly than `floor`.
     fn expression(&mut self, floor: u8) -> Parsed {
         self.depth += 1;
@@ -281,8 +292,10 @@ impl<'a> Parser<'a> {
         if !function.arity.contains(&arguments.len()) {
             return self.spoilt(start, usage(&format!("{}({})", function.name, function.usage)));
         }
-        for (argument, wanted) in arguments.iter().zip(function.takes.iter().cycle()) {
-            self.require(argument, *wanted);
+        match (function.name, &arguments[..]) {
+            ("min" | "max", [only]) => self.require_array(only, function.name),
+            ("contains", [whole, part]) if whole.kind == Kind::Text => self.require(part, Kind::Text),
+            _ => arguments.iter().zip(function.takes.iter().cycle()).for_each(|(it, wanted)| self.require(it, *wanted)),
         }
         let arguments = arguments.into_iter().map(|argument| argument.node).collect();
         self.typed(start, Node::Call(function, arguments), function.gives)

@@ -270,3 +270,16 @@ proptest! {
         prop_assert_eq!(shown(&format!("{a} + 1 > {a} && {a} + 1 != {a}")), "true");
     }
 }
+
+#[test]
+fn min_and_max_of_one_value_need_an_array() {
+    for text in ["max(count) > 1", "min(count * 2) > 1", "max(previous(count)) > 1", "max(state) > 1"] {
+        assert!(errors(text)[0].contains("where an array is needed"), "{text}: {:?}", errors(text));
+    }
+    check(&[("max(curve[0])", "BadTypeMismatch"), ("min(curve[0], 99) == curve[0]", "true")]);
+}
+
+#[test]
+fn only_text_can_be_looked_for_in_text() {
+    assert!(errors("contains(state, 7)")[0].contains("[7] this is a number, where text is needed"));
+}
