@@ -1,19 +1,19 @@
-//! Payload templates. Every value is escaped for the content type and for where it stands.
-//!
-//! The template engine does not tell its formatter whether a value stands inside quotes. So values
-//! are first written as JSON between two marks, and a second pass puts them in their final form.
+//! Payload templates, in MiniJinja.
 
-use std::borrow::Cow;
+mod escape;
+mod limits;
 
-use minijinja::value::Serde;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use minijinja::value::{Enumerator, Object, ObjectRepr, Serde};
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 
 use super::pattern::Vocabulary;
 use crate::expr::{Error, Refusal};
 use crate::value::Value;
+use escape::{MARK, Syntax};
 
-/// JSON never holds this character unescaped.
-const MARK: char = '\0';
 const NAME: &str = "template";
 
 #[derive(Debug)]
@@ -22,15 +22,6 @@ pub struct Template {
     syntax: Syntax,
     /// The variables that it uses.
     names: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Syntax {
-    Json,
-    Xml,
-    Csv,
-    UrlEncoded,
-    Plain,
 }
 
 impl Template {
@@ -45,7 +36,8 @@ impl Template {
             vec![Refusal::new(describe(&error)).at(start..start + length)]
         };
         let mut environment = environment();
-        environment.add_template_owned(NAME, text.to_owned()).map_err(fault)?;
+        let prepared = limits::prepare(text).map_err(|error| vec![error])?;
+        environment.add_template_owned(NAME, prepared).map_err(fault)?;
         let mut names = Vec::from_iter(environment.get_template(NAME).map_err(fault)?.undeclared_variables(false));
         names.sort();
         let own = [("data", true), ("quality", true), ("uuid", true), ("time", true)];
@@ -67,7 +59,7 @@ impl Template {
         let pairs = self.names.iter().map(|name| (name.as_str(), convert(&value_of(name))));
         let template = self.environment.get_template(NAME);
         let marked = template.and_then(|template| template.render(minijinja::Value::from_pairs(pairs)));
-        let text = self.syntax.finish(&marked.map_err(|error| describe(&error))?);
+        let text = self.syntax.finish(&marked.map_err(|error| describe(&error))?).ok_or(limits::TOO_LONG)?;
         if self.syntax == Syntax::Json {
             serde_json::from_str::<serde::de::IgnoredAny>(&text).map_err(|error| format!("not JSON: {error}"))?;
         }
@@ -77,6 +69,7 @@ impl Template {
 
 fn environment() -> Box<Environment<'static>> {
     let mut environment = Environment::new();
+    limits::apply(&mut environment);
     environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     // With any kind of escaping on, the engine marks captured blocks as safe, and they are not escaped twice.
     environment.set_auto_escape_callback(|_| AutoEscape::Html);
@@ -84,106 +77,70 @@ fn environment() -> Box<Environment<'static>> {
         if value.is_safe() {
             return Ok(write!(out, "{value}")?);
         }
-        let json = serde_json::to_string(value)
-            .map_err(|error| minijinja::Error::new(ErrorKind::InvalidOperation, error.to_string()))?;
+        let json = limits::to_json(value)?;
         Ok(write!(out, "{MARK}{json}{MARK}")?)
     });
     Box::new(environment)
 }
 
 fn describe(error: &minijinja::Error) -> String {
-    let detail = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
-    format!("{}{detail}, in line {} of the template", error.kind(), error.line().unwrap_or(1))
+    let what = match (error.kind(), error.detail()) {
+        (ErrorKind::OutOfFuel, _) => limits::OUT_OF_FUEL.to_owned(),
+        (kind, Some(detail)) => format!("{kind}: {detail}"),
+        (kind, None) => kind.to_string(),
+    };
+    format!("{what}, in line {} of the template", error.line().unwrap_or(1))
 }
 
+/// The whole value is converted at once, so that to reach a part of it later takes no time that fuel does not count.
 fn convert(value: &Value) -> minijinja::Value {
     match value {
         Value::F32(_) => value.as_f64().into(),
-        Value::Array(items) => items.iter().map(convert).collect::<Vec<_>>().into(),
-        Value::Struct(fields) => minijinja::Value::from_object(Fields(fields.clone())),
+        Value::Array(items) => minijinja::Value::from_object(Items(items.iter().map(convert).collect())),
+        Value::Struct(fields) => minijinja::Value::from_object(Fields {
+            names: fields.iter().map(|(name, _)| name.clone()).collect(),
+            values: fields.iter().rev().map(|(name, value)| (name.clone(), convert(value))).collect(),
+        }),
         _ => Serde(value).into(),
+    }
+}
+
+/// Whether it is an array or a structure that the template was given, and did not build.
+fn is_output(value: &minijinja::Value) -> bool {
+    value.downcast_object_ref::<Items>().is_some() || value.downcast_object_ref::<Fields>().is_some()
+}
+
+#[derive(Debug)]
+struct Items(Vec<minijinja::Value>);
+
+impl Object for Items {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Seq
+    }
+
+    fn get_value(self: &Arc<Self>, key: &minijinja::Value) -> Option<minijinja::Value> {
+        self.0.get(key.as_usize()?).cloned()
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Seq(self.0.len())
     }
 }
 
 /// A structure whose fields keep their order, which the engine's own maps would sort.
 #[derive(Debug)]
-struct Fields(std::sync::Arc<[(std::sync::Arc<str>, Value)]>);
-
-impl minijinja::value::Object for Fields {
-    fn get_value(self: &std::sync::Arc<Self>, key: &minijinja::Value) -> Option<minijinja::Value> {
-        self.0.iter().find(|(name, _)| key.as_str() == Some(name)).map(|(_, value)| convert(value))
-    }
-
-    fn enumerate(self: &std::sync::Arc<Self>) -> minijinja::value::Enumerator {
-        minijinja::value::Enumerator::Values(self.0.iter().map(|(name, _)| name.into()).collect())
-    }
+struct Fields {
+    names: Arc<[Arc<str>]>,
+    values: HashMap<Arc<str>, minijinja::Value>,
 }
 
-impl Syntax {
-    fn of(content_type: &str) -> Self {
-        let essence = content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
-        match essence.rsplit(['/', '+']).next() {
-            Some("json") => Self::Json,
-            Some("xml" | "html") => Self::Xml,
-            Some("csv" | "tab-separated-values") => Self::Csv,
-            Some("x-www-form-urlencoded") => Self::UrlEncoded,
-            _ => Self::Plain,
-        }
+impl Object for Fields {
+    fn get_value(self: &Arc<Self>, key: &minijinja::Value) -> Option<minijinja::Value> {
+        self.values.get(key.as_str()?).cloned()
     }
 
-    fn finish(self, marked: &str) -> String {
-        let mut out = String::with_capacity(marked.len());
-        let (mut quoted, mut escaped) = (false, false);
-        for (index, piece) in marked.split(MARK).enumerate() {
-            if index % 2 == 1 {
-                self.write(&mut out, piece, quoted);
-                continue;
-            }
-            for c in piece.chars() {
-                quoted ^= c == '"' && !escaped;
-                escaped = self == Self::Json && c == '\\' && !escaped;
-            }
-            out.push_str(piece);
-        }
-        out
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        let names = self.names.clone();
+        Enumerator::Iter(Box::new((0..names.len()).map(move |at| (&names[at]).into())))
     }
-
-    fn write(self, out: &mut String, json: &str, quoted: bool) {
-        let string = serde_json::from_str::<String>(json).ok();
-        let text = string.as_deref().unwrap_or(if json == "null" { "" } else { json });
-        match self {
-            Self::Json if quoted => {
-                let json = Value::Text(text.into()).to_json();
-                out.push_str(&json[1..json.len() - 1]);
-            }
-            Self::Json => out.push_str(json),
-            Self::Xml => text.chars().for_each(|c| write_xml(out, c)),
-            Self::Csv => write_cell(out, text, string.is_some(), quoted),
-            Self::UrlEncoded => out.extend(url::form_urlencoded::byte_serialize(text.as_bytes())),
-            Self::Plain => out.push_str(text),
-        }
-    }
-}
-
-fn write_xml(out: &mut String, c: char) {
-    match c {
-        '&' => out.push_str("&amp;"),
-        '<' => out.push_str("&lt;"),
-        '>' => out.push_str("&gt;"),
-        '"' => out.push_str("&quot;"),
-        // In an attribute, a parser would turn plain white space into spaces.
-        '\'' | '\t' | '\n' | '\r' => out.push_str(&format!("&#{};", u32::from(c))),
-        // XML 1.0 has no way to write these.
-        '\0'..' ' | '\u{FFFE}' | '\u{FFFF}' => out.push(char::REPLACEMENT_CHARACTER),
-        _ => out.push(c),
-    }
-}
-
-fn write_cell(out: &mut String, text: &str, is_text: bool, quoted: bool) {
-    const BOUNDS: [char; 6] = [',', ';', '\t', '"', '\r', '\n'];
-    // A spreadsheet would run such a cell as a formula.
-    let formula = is_text && text.starts_with(['=', '+', '-', '@']) && (out.is_empty() || out.ends_with(BOUNDS));
-    let text = if formula { Cow::Owned(format!("'{text}")) } else { Cow::Borrowed(text) };
-    let quote = if !quoted && text.contains(BOUNDS) { "\"" } else { "" };
-    out.extend([quote, &text.replace('"', "\"\""), quote]);
 }

@@ -108,6 +108,17 @@ fn values_stay_text_in_xml_csv_and_forms() {
 }
 
 #[test]
+fn a_number_in_a_csv_template_is_no_formula_and_cannot_begin_one() {
+    let formatted = r#"{{ "%.2f" | format(-3.2) }};{{ "%+.1e" | format(50) }};{{ x }};"{{ x }}""#;
+    assert_eq!(render("text/csv", formatted, "-1.234,5"), r#"-3.20;+5.0e+01;"-1.234,5";"-1.234,5""#);
+    for formula in ["-1+1", "-A1", "-", "+1e(2)", "=1", "@1"] {
+        assert_eq!(render("text/csv", "{{ x }}", formula), format!("'{formula}"));
+    }
+    let joined = "{{ -1 }}{{ x }};{{ '-1' }} {{ x }};{{ -1 }};a{{ x }};{{ -1 }} {{ 'm/s' }}";
+    assert_eq!(render("text/csv", joined, "+f(2)"), "'-1+f(2);'-1 +f(2);-1;a+f(2);-1 m/s");
+}
+
+#[test]
 fn numbers_in_a_template_print_as_in_the_envelope() {
     let text = "{{ x }} {% for key, value in data | items %}{{ key }}{% endfor %}";
     let settings = || sending("t", template("text/plain", text), &["y", "x"]);

@@ -1,0 +1,134 @@
+//! What keeps a template from exhausting the agent's time, memory or stack.
+//!
+//! The engine's fuel bounds time and memory. It does not bound depth, and the engine calls itself for each link of a
+//! chain such as `a + b + c`, for each `elif`, and for each level of a value. So chains are counted before the engine
+//! parses them, and values are checked where a loop can make them deeper, which is in a `namespace`.
+
+use std::io;
+use std::ops::Range;
+
+use minijinja::machinery::{Token, tokenize};
+use minijinja::value::ValueKind;
+use minijinja::{Environment, ErrorKind, State, Value};
+
+use crate::expr::{Error, Refusal};
+
+/// One pays for an instruction, or for 64 bytes of memory.
+const FUEL: u64 = 4_000_000;
+pub const OUT_OF_FUEL: &str = "the template needs more than 4,000,000 steps";
+pub const LONGEST_OUTPUT: usize = 16 << 20;
+pub const TOO_LONG: &str = "the template makes more than 16 MiB";
+const LONGEST_TEXT: usize = 1 << 20;
+const LONGEST_CHAIN: usize = 500;
+/// Of values in a namespace, and of recursive loops. A document may be nested 127 deep.
+const DEEPEST: usize = 150;
+
+/// The name under which [`check_depth`] is a filter.
+const CHECK_DEPTH: &str = "_check_depth";
+
+pub fn apply(environment: &mut Environment) {
+    environment.set_fuel(Some(FUEL));
+    // A turn of a recursive loop counts once, and once more for each loop and `with` around its call.
+    environment.set_recursion_limit(3 * DEEPEST);
+    environment.add_filter(CHECK_DEPTH, |state: &State, value: &Value| check_depth(state, value, 0));
+}
+
+/// Refuses chains that are too long, and returns the text with a check after each assignment to a namespace.
+/// Its lines stay as they were. Syntax errors are left for the engine to report.
+pub fn prepare(text: &str) -> Result<String, Error> {
+    if text.len() > LONGEST_TEXT {
+        return Err(Refusal::new("a template may be at most 1 MiB long").at(0..0));
+    }
+    let (mut prepared, mut copied, mut branches, mut tag) = (String::new(), 0, 0, Vec::new());
+    for (token, span) in tokenize(text, false, Default::default()).map_while(Result::ok) {
+        let span = span.start_offset as usize..span.end_offset as usize;
+        match token {
+            Token::VariableStart | Token::BlockStart => {}
+            Token::TemplateData(_) | Token::VariableEnd | Token::BlockEnd => {
+                check_chain(&tag)?;
+                branches += usize::from(matches!(tag.first(), Some((Token::Ident("elif"), _))));
+                if branches > LONGEST_CHAIN {
+                    return Err(Refusal::new(format!("a template may hold at most {LONGEST_CHAIN} of `elif`")).at(span));
+                }
+                for namespace in assigned_namespaces(&tag) {
+                    // The tag's own end, which may trim white space, becomes the end of the check.
+                    prepared += &text[std::mem::replace(&mut copied, span.start)..span.start];
+                    prepared += &format!(" %}}{{% if {namespace} | {CHECK_DEPTH} %}}{{% endif ");
+                }
+                tag.clear();
+            }
+            token => tag.push((token, span)),
+        }
+    }
+    check_chain(&tag)?;
+    Ok(prepared + &text[copied..])
+}
+
+type Tag<'a> = [(Token<'a>, Range<usize>)];
+
+/// Only what can add a level to the engine's tree is counted, so a table of constants may be of any length.
+fn check_chain(tag: &Tag) -> Result<(), Error> {
+    use Token::*;
+    let mut links = tag.iter().filter(|(token, _)| match token {
+        Ident(word) => ["and", "or", "not", "if", "is", "in"].contains(word),
+        Str(_) | String(_) | Int(_) | Int128(_) | Float(_) => false,
+        Comma | Colon | Assign | BracketClose | ParenClose | BraceClose => false,
+        _ => true,
+    });
+    let Some((_, span)) = links.nth(LONGEST_CHAIN) else { return Ok(()) };
+    let text = format!("one tag of a template may hold at most {LONGEST_CHAIN} operators, filters and brackets");
+    Err(Refusal::new(text).help("split it with `{% set %}`").at(span.clone()))
+}
+
+/// The `ns` of `{% set ns.total = … %}`.
+fn assigned_namespaces<'a>(tag: &Tag<'a>) -> impl Iterator<Item = &'a str> {
+    let is_set = matches!(tag.first(), Some((Token::Ident("set"), _)));
+    let sign = tag.iter().position(|(token, _)| matches!(token, Token::Assign | Token::Pipe));
+    let targets = sign.filter(|at| is_set && matches!(tag[*at].0, Token::Assign)).map_or(&[][..], |at| &tag[..at]);
+    targets.windows(3).filter_map(|three| match [&three[0].0, &three[1].0, &three[2].0] {
+        [before, Token::Ident(name), Token::Dot] if !matches!(before, Token::Dot) => Some(*name),
+        _ => None,
+    })
+}
+
+fn check_depth(state: &State, value: &Value, depth: usize) -> Result<(), minijinja::Error> {
+    if value.as_object().is_none() || super::is_output(value) {
+        return Ok(());
+    }
+    if depth > DEEPEST {
+        let text = format!("a value in a namespace is nested more than {DEEPEST} deep");
+        return Err(minijinja::Error::new(ErrorKind::InvalidOperation, text));
+    }
+    for (count, item) in value.try_iter().into_iter().flatten().enumerate() {
+        // Looking at an item is much less work than an instruction.
+        if count % 8 == 0 {
+            state.consume_fuel(1)?;
+        }
+        let item = if value.kind() == ValueKind::Map { value.get_item(&item)? } else { item };
+        check_depth(state, &item, depth + 1)?;
+    }
+    Ok(())
+}
+
+/// A value as JSON. A list that holds one text many times is small in memory, and may be of any length as text.
+pub fn to_json(value: &Value) -> Result<String, minijinja::Error> {
+    let mut json = Limited(Vec::new());
+    serde_json::to_writer(&mut json, value)
+        .map_err(|error| minijinja::Error::new(ErrorKind::InvalidOperation, error.to_string()))?;
+    Ok(String::from_utf8(json.0).expect("JSON is UTF-8"))
+}
+
+struct Limited(Vec<u8>);
+
+impl io::Write for Limited {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > LONGEST_OUTPUT {
+            return Err(io::Error::other(TOO_LONG));
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
