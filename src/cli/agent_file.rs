@@ -42,11 +42,15 @@ fn known_agents() -> String {
 
 /// Prints any warnings. The failure holds every problem, and has status 78.
 pub fn load(agent: impl AsRef<Path>) -> Result<Settings, Failure> {
-    load_with_tests(agent).map(|loaded| loaded.settings)
+    show_problems(config::load(&resolve(agent)?)).map(|loaded| loaded.settings)
 }
 
 pub fn load_with_tests(agent: impl AsRef<Path>) -> Result<Loaded, Failure> {
-    let loaded = config::load(&resolve(agent)?).map_err(|report| refusal(&report))?;
+    show_problems(config::load_with_tests(&resolve(agent)?))
+}
+
+fn show_problems(loaded: Result<Loaded, Report>) -> Result<Loaded, Failure> {
+    let loaded = loaded.map_err(|report| refusal(&report))?;
     eprint!("{}", render(&loaded.warnings));
     Ok(loaded)
 }

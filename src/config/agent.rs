@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::tests::Purpose;
 use super::{Entry, File, Item, Key, Keys, Node, Place, Problems, Report, Section, Shape, Variables};
 use super::{destination, files, include, notification, source, tests};
 use crate::agent::Settings;
@@ -37,6 +38,7 @@ const AGENT: &[Key] = &[
 
 pub struct Loaded {
     pub settings: Settings,
+    /// Only from [`load_with_tests`].
     pub tests: tests::Tests,
     pub warnings: Report,
 }
@@ -47,15 +49,28 @@ pub struct Location {
     pub state_dir: PathBuf,
 }
 
+/// The file's `[[tests]]` are checked, but the files that they name are not needed.
 pub fn load(path: &Path) -> Result<Loaded, Report> {
-    load_text(path, &read(path)?, Variables(&|name| super::secrets::look_up(path, name)))
+    load_file(path, Purpose::Run)
+}
+
+pub fn load_with_tests(path: &Path) -> Result<Loaded, Report> {
+    load_file(path, Purpose::Test)
 }
 
 /// Loads `text` as if it were the file at `path`.
 pub fn load_text(path: &Path, text: &str, variables: Variables<'_>) -> Result<Loaded, Report> {
+    parse(&File::new(path, text), variables, Purpose::Run)
+}
+
+fn load_file(path: &Path, purpose: Purpose) -> Result<Loaded, Report> {
+    parse(&File::new(path, read(path)?), Variables(&|name| super::secrets::look_up(path, name)), purpose)
+}
+
+fn parse(file: &Arc<File>, variables: Variables<'_>, purpose: Purpose) -> Result<Loaded, Report> {
     let problems = Problems::default();
-    let joined = include::join(&File::new(path, text), variables, &problems);
-    let read = if joined.whole { settings(&joined.root, &problems) } else { None };
+    let joined = include::join(file, variables, &problems);
+    let read = if joined.whole { settings(&joined.root, purpose, &problems) } else { None };
     let read = read.filter(|_| !problems.has_errors());
     let report = Report::new(problems, variables);
     match read {
@@ -128,7 +143,7 @@ pub(super) fn is_installed(path: &Path) -> bool {
 }
 
 /// Reads on past every error, and only then gives up.
-fn settings(root: &Node, problems: &Problems) -> Option<(Settings, tests::Tests)> {
+fn settings(root: &Node, purpose: Purpose, problems: &Problems) -> Option<(Settings, tests::Tests)> {
     let file = Item::new("", root, Shape::Table(KEYS), problems).section()?;
     if root.entries().is_empty() {
         file.error("it is empty").help("`plantpost init NAME` writes a file to start from");
@@ -159,7 +174,7 @@ fn settings(root: &Node, problems: &Problems) -> Option<(Settings, tests::Tests)
     let sections: Vec<Section<'_>> = sections.into_iter().filter_map(Item::section).collect();
     let notifications = notification::read(&sections, &context);
     let cases: Vec<Section<'_>> = file.list("tests").filter_map(Item::section).collect();
-    let tests = tests::read(&cases, &context, &notifications.rules);
+    let tests = tests::read(&cases, &context, &notifications.rules, purpose);
 
     let sources = source::with_demands(file, sources.settings, &notifications.rules)?;
     dispatch.policies = notifications.policies;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::secret::Secret;
 
-const LARGEST: u64 = 64 << 20;
+pub(super) const LARGEST: u64 = 64 << 20;
 
 /// Refuses anything but a plain file: opening a pipe or a serial port could wait for ever.
 pub(super) fn open(path: &Path) -> io::Result<std::fs::File> {

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::budget::Budget;
 use super::{Data, Entry, File, Item, Node, Problems, Shape, Variables, files};
 
 const DEEPEST: usize = 16;
@@ -18,7 +19,8 @@ pub(super) struct Joined {
 }
 
 pub(super) fn join(file: &Arc<File>, variables: Variables<'_>, problems: &Problems) -> Joined {
-    let mut joiner = Joiner { variables, problems, open: Vec::new(), done: HashSet::new(), whole: true };
+    let mut joiner =
+        Joiner { variables, problems, open: Vec::new(), done: HashSet::new(), budget: Budget::new(), whole: true };
     let mut entries = Vec::new();
     joiner.add(file, &mut entries);
     Joined { root: Node { place: file.place(0..0), data: Data::Table(entries) }, whole: joiner.whole }
@@ -30,11 +32,19 @@ struct Joiner<'a> {
     /// The chain of files that led to the one being read.
     open: Vec<PathBuf>,
     done: HashSet<PathBuf>,
+    budget: Budget,
     whole: bool,
 }
 
 impl Joiner<'_> {
     fn add(&mut self, file: &Arc<File>, joined: &mut Vec<Entry>) {
+        if let Err(exceeded) = self.budget.spend(&file.text) {
+            // The problem does not keep the text, of which there may be a great deal.
+            let place = File::new(&file.path, "").place(0..0);
+            self.problems.error(&place, exceeded).help("put long lists of tags in a `tags_file`, or split the agent");
+            self.whole = false;
+            return;
+        }
         let errors = self.problems.error_count();
         let mut root = Node::parse(file, self.problems);
         self.whole &= self.problems.error_count() == errors;

@@ -4,6 +4,7 @@
 //! reads the table by them, recording [`Problems`] and carrying on. Nothing here touches a network.
 
 mod agent;
+mod budget;
 pub mod delivery;
 pub mod destination;
 mod documents;
@@ -26,7 +27,7 @@ pub mod tests;
 mod tree;
 mod variables;
 
-pub use agent::{INSTALLED, Loaded, Location, load, load_text, locate};
+pub use agent::{INSTALLED, Loaded, Location, load, load_text, load_with_tests, locate};
 pub use item::Item;
 pub use keys::{Key, Keys, Shape};
 pub use place::{File, Place};

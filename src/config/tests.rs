@@ -53,19 +53,28 @@ const MESSAGE: &[Key] = &[
 /// Each case, and where each of its steps is written.
 pub type Tests = Vec<(Case, Vec<Place>)>;
 
+/// Why the agent file is read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// The cases are only checked, so a sample file that was not installed with the agent stops nothing.
+    Run,
+    Test,
+}
+
 /// Each case was opened with [`KEYS`]. After an error, `rules` may lack some notifications.
-pub fn read(cases: &[Section<'_>], context: &Context<'_>, rules: &Rules) -> Tests {
+pub fn read(cases: &[Section<'_>], context: &Context<'_>, rules: &Rules, purpose: Purpose) -> Tests {
     if cases.is_empty() {
         return Tests::new();
     }
-    let reader = Reader { names: Names::new(context.catalog), context, rules };
-    cases.iter().map(|case| reader.case(*case)).collect()
+    let reader = Reader { names: Names::new(context.catalog), context, rules, purpose };
+    cases.iter().map(|case| reader.case(*case)).filter(|_| purpose == Purpose::Test).collect()
 }
 
 struct Reader<'a> {
     names: Names<'a>,
     context: &'a Context<'a>,
     rules: &'a Rules,
+    purpose: Purpose,
 }
 
 impl Reader<'_> {
@@ -111,6 +120,7 @@ impl Reader<'_> {
         let file = |item: Item<'_>| files::read_bytes(&item.path()?).map_err(|cause| item.unreadable(&cause)).ok();
         let bytes = match (feed.get("text"), feed.get("file"), feed.get("json")) {
             (Some(text), None, None) => text.text()?.into(),
+            (None, Some(_), None) if self.purpose == Purpose::Run => Vec::new(),
             (None, Some(item), None) => file(item)?,
             (None, None, Some(json)) => value(json.node).to_json().into(),
             _ => {

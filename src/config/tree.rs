@@ -56,6 +56,8 @@ impl Node {
 
     /// A cell that holds a TOML value, such as `[0, 65535]` or `{ 1 = "running" }`.
     pub fn inline(text: &str, place: &Place, problems: &Problems) -> Option<Self> {
+        // Twice what a spreadsheet can hold in a cell.
+        let text = Some(text).filter(|text| text.chars().count() <= 1 << 16)?;
         Some(convert(&DeValue::parse(text).ok()?, &|_| place.clone(), problems))
     }
 

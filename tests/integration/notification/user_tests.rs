@@ -154,3 +154,21 @@ fn each_write_is_refused_where_it_could_not_work() {
         assert!(ran.status == 78 && (ran.out.clone() + &ran.err).contains(reason), "{ran:#?}");
     }
 }
+
+#[test]
+fn only_test_needs_a_file_that_only_the_tests_use() {
+    let agent = Agent::new(
+        r#"sources.bench = { type = "folder", path = "." , pattern = "*.json" }
+        destinations.mes.url = "mqtt://127.0.0.1:1"
+        notifications.report = { documents = "bench", send.mes.topic = "plant/report" }
+        [[tests]]
+        name = "report"
+        steps = [{ documents = [{ from = "bench", file = "sample.json" }], expect = [{ data.n = 1 }] }]"#,
+    );
+    agent.ask("check").ok();
+    drop(agent.start());
+    let ran = agent.ask("test");
+    assert!(ran.status == 78 && ran.err.contains("line.toml:6") && ran.err.contains("sample.json"), "{ran:#?}");
+    std::fs::write(agent.folder().join("sample.json"), r#"{"n": 1}"#).unwrap();
+    agent.ask("test").ok();
+}
