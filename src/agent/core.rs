@@ -273,6 +273,7 @@ impl Core {
     /// Takes no reports until [`Core::finish_reload`].
     pub fn begin_reload(&mut self) {
         self.reloading = true;
+        self.notifier.save_clocks();
     }
 
     /// Whether the queue should now be loaded for [`Core::finish_reload`], before any further job.
@@ -295,7 +296,7 @@ impl Core {
         self.missed_before_reload += old.missed();
         self.notifier.set_intake(intake(self.room), self.now);
         for (source, before) in kept.iter().enumerate().filter_map(|(source, before)| Some((source, (*before)?))) {
-            self.notifier.handle_event(source, &old.readings(before, self.now.wall), self.now);
+            self.notifier.take_over(source, &old, before);
         }
         self.desk.reload(&settings);
         self.pace = Pace::new(settings.commit_interval, self.now.mono);
@@ -306,6 +307,7 @@ impl Core {
     /// Begins a clean stop. So does a fault, even if an operator then removes its message.
     pub fn stop(&mut self) {
         (self.stopping, self.reloading) = (true, false);
+        self.notifier.save_clocks();
         self.desk.inbox.stop();
         self.dispatch().stop();
     }

@@ -6,15 +6,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::names::info;
+use super::names::{device, info};
+use super::rules::Device;
 use super::{Notifier, Rules};
-use crate::catalog::{HandshakeTags, SourceIndex, TagId, UnitIndex};
+use crate::catalog::{HandshakeTags, SourceIndex, TagId};
 use crate::clock::Now;
 use crate::event::{Event, Offer, OfferState};
 use crate::message::Message;
 use crate::value::{Kind, Quality, Reading, Value};
-
-type Device = (SourceIndex, Option<UnitIndex>);
 
 /// Keeps a short `every` from making a long wait run out of time or memory.
 const MOST_TIMEOUTS: usize = 100_000;
@@ -42,8 +41,10 @@ impl Bench {
         bench
     }
 
-    /// Starts again from what was committed, and polls every device once `changes` have happened.
+    /// Stops, starts again from what was committed, and polls every device once `changes` have happened.
     pub fn restart(&mut self, rules: Arc<Rules>, changes: &[(TagId, Reading)]) {
+        self.notifier.save_clocks();
+        self.commit();
         let saved = self.disk.clone().into_iter().collect();
         self.notifier = Notifier::new(rules.clone(), saved, 1, self.now);
         (self.rules, self.connected) = (rules, false);
@@ -81,16 +82,18 @@ impl Bench {
         self.commit();
     }
 
+    /// The devices stay within sight meanwhile, and nothing on them changes.
     pub fn wait(&mut self, duration: Duration) -> Result<(), String> {
-        let end = self.now.after(duration);
+        let end = self.now.mono + duration;
+        let devices: BTreeSet<Device> = self.tags.keys().map(|id| self.device(*id)).collect();
         for _ in 0..MOST_TIMEOUTS {
-            let Some(due) = self.notifier.deadline().filter(|due| *due <= end.mono) else {
-                self.now = end;
-                return Ok(());
-            };
-            self.now = self.now.after(due.saturating_duration_since(self.now.mono));
-            self.notifier.handle_timeout(self.now);
+            let due = self.notifier.deadline().filter(|due| *due <= end);
+            self.now = self.now.after(due.unwrap_or(end).saturating_duration_since(self.now.mono));
+            self.notifier.handle_no_change(devices.iter().copied(), self.now);
             self.commit();
+            if due.is_none() {
+                return Ok(());
+            }
         }
         Err(format!("the wait spans more than {MOST_TIMEOUTS} periods; shorten it"))
     }
@@ -113,7 +116,7 @@ impl Bench {
     }
 
     fn device(&self, id: TagId) -> Device {
-        (id.source, info(&self.rules.catalog, id).unit)
+        device(&self.rules.catalog, id)
     }
 
     fn offer(&self, source: SourceIndex, tags: &HandshakeTags) -> OfferState {

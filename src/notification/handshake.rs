@@ -21,7 +21,13 @@ impl Look<'_> {
             }
             OfferState::Pending { request, .. } if self.state.request() == Some(request) => Ok(()),
             OfferState::Pending { request, .. } => self.take_record(request),
-            OfferState::Unusable(reason) => Err(reason.clone()),
+            OfferState::Unusable(reason) => {
+                let instance = self.instance;
+                let offered =
+                    instance.rule.remembered.iter().filter(|input| instance.is_offered(instance.tag(**input)));
+                offered.for_each(|input| self.lose_sight(*input));
+                Err(reason.clone())
+            }
         };
         let taken = outcome.is_ok();
         self.set_trouble(outcome.err());
@@ -48,7 +54,9 @@ impl Look<'_> {
             }
         }
         self.commit_request(request);
-        self.forget_steps();
+        if is_record {
+            self.forget_steps();
+        }
         Ok(())
     }
 

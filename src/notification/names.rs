@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use wildmatch::WildMatch;
 
+use super::rules::Device;
 use crate::catalog::{Catalog, TagId, TagInfo};
 use crate::expr::Refusal;
 
@@ -134,6 +135,10 @@ fn ordered(mut tags: Vec<TagId>) -> Vec<TagId> {
 
 pub fn info(catalog: &Catalog, id: TagId) -> &TagInfo {
     &catalog.sources[id.source].tags[id.tag]
+}
+
+pub fn device(catalog: &Catalog, id: TagId) -> Device {
+    (id.source, info(catalog, id).unit)
 }
 
 /// `source.tag`, or `source.unit.tag`.

@@ -9,10 +9,12 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 
 use super::compose::{Composer, SPARE};
-use super::rules::{InputId, InstanceId, Rules};
+use super::names::device;
+use super::rules::{Device, InputId, InstanceId, Rules};
 use super::saved;
+use super::seen::Seen;
 use super::settings::Trigger;
-use super::state::{Hold, Stamp, State};
+use super::state::{Stamp, State};
 use super::timers::{Timer, Timers};
 use super::trigger::{Effects, Look, Trouble};
 use super::view::{Moment, Readings, explain};
@@ -22,7 +24,7 @@ use crate::clock::Now;
 use crate::document::Part;
 use crate::event::{Acknowledge, Event, Offer, OfferState};
 use crate::message::Message;
-use crate::value::Reading;
+use crate::value::{Quality, Reading};
 
 /// What the queue has room for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,18 +55,21 @@ pub struct Notifier {
     effects: Effects,
     woken: Vec<(InstanceId, Cause)>,
     acknowledgements: VecDeque<(SourceIndex, Acknowledge)>,
-    /// Saved keys that no notification has any use for.
-    unwanted: Vec<String>,
+    /// What is to become of saved state that no enabled notification has.
+    leftovers: Vec<TriggerChange>,
     now: Now,
 }
 
 impl Notifier {
     /// `saved` is the committed trigger state. `seed` must differ from run to run, as uuids come from it.
     pub fn new(rules: Arc<Rules>, saved: Vec<(String, Vec<u8>)>, seed: u64, now: Now) -> Self {
-        let (states, unwanted) = saved::restore(&rules, saved);
+        let mut rows = saved.into_iter().collect();
+        let seen = Seen::restore(&rules, &mut rows, now.mono);
+        let (states, leftovers) = saved::restore(&rules, rows);
         let effects = Effects {
             composer: Composer::new(rules.agent.clone(), seed),
             timers: Timers::default(),
+            seen,
             intake: Intake::All,
             missed: 0,
             dirty: (0..).zip(&states).filter(|(_, state)| state.dirty).map(|(id, _)| id).collect(),
@@ -72,38 +77,48 @@ impl Notifier {
         };
         let readings = Readings::new(&rules.catalog);
         let (woken, acknowledgements) = Default::default();
-        let mut notifier = Self { rules, readings, states, effects, woken, acknowledgements, unwanted, now };
+        let mut notifier = Self { rules, readings, states, effects, woken, acknowledgements, leftovers, now };
         notifier.start_periods();
         notifier
     }
 
+    /// Carries on from the notifier before a reload, for a source that stays connected and was at `before` there.
+    pub fn take_over(&mut self, source: SourceIndex, old: &Self, before: SourceIndex) {
+        self.effects.seen.take_over(source, &old.effects.seen, before);
+        let event = old.readings(before, self.now.wall);
+        self.take_readings(source, &event);
+    }
+
     pub fn handle_event(&mut self, source: SourceIndex, event: &Event, now: Now) {
         self.handle_timeout(now);
-        for (tag, reading) in &event.changes {
-            let Some(first) = self.readings.set(TagId { source, tag: *tag }, reading, event.time) else { continue };
-            for &(id, input) in self.rules.readers[source].of(*tag) {
-                let state = &mut self.states[id as usize];
-                state.waiting -= u32::from(first);
-                if state.waiting == 0 && (first || self.rules.instance(id).rule.inputs[input as usize].wakes) {
-                    self.woken.push((id, Cause::Changed(input)));
-                }
-            }
+        self.lose_sight_of_bad_tags(source, event);
+        // The other tags have kept their values until now, which may end a `for`.
+        self.hear((source, event.unit));
+        if !self.woken.is_empty() {
+            self.look_at_woken(now.wall);
         }
-        if event.polled {
-            let pollers = self.rules.pollers.get(&(source, event.unit)).into_iter().flatten();
-            self.woken.extend(pollers.map(|id| (*id, Cause::Due)));
-        }
-        self.look_at_woken(event.time);
+        self.take_readings(source, event);
+    }
+
+    /// Every device has shown at once that none of its tags has changed.
+    pub fn handle_no_change(&mut self, devices: impl Iterator<Item = Device>, now: Now) {
+        self.set_clock(now);
+        devices.for_each(|device| self.hear(device));
+        self.handle_timeout(now);
     }
 
     pub fn handle_offer(&mut self, source: SourceIndex, offer: &Offer, now: Now) {
         self.handle_timeout(now);
         let rules = self.rules.clone();
         let Some(takers) = rules.takers.get(&(source, offer.handshake)) else { return };
+        let request_tag = rules.demand[source].handshakes[offer.handshake].request;
+        if !matches!(offer.state, OfferState::Unusable(_)) {
+            self.effects.seen.hear(device(&rules.catalog, TagId { source, tag: request_tag }), now.mono);
+        }
         let mut record = Vec::new();
         if let OfferState::Pending { request, outputs } = &offer.state {
             record.extend_from_slice(outputs);
-            record.push((rules.demand[source].handshakes[offer.handshake].request, Reading::good(request.clone())));
+            record.push((request_tag, Reading::good(request.clone())));
             record.sort_by_key(|(tag, _)| *tag);
         }
         let objections = takers.iter().filter(|id| !self.look(**id, offer.time, &record).offer(&offer.state)).count();
@@ -118,10 +133,7 @@ impl Notifier {
         self.set_clock(now);
         while let Some((due, id, timer)) = self.effects.timers.pop(now.mono) {
             match timer {
-                Timer::Hold => {
-                    self.states[id as usize].hold = Hold::Done;
-                    self.woken.push((id, Cause::Again));
-                }
+                Timer::Hold => self.woken.push((id, Cause::Again)),
                 Timer::Period => self.end_period(id, due),
             }
         }
@@ -135,11 +147,25 @@ impl Notifier {
 
     /// Firings for which there is no room are left undone. Those that still stand fire when room returns.
     pub fn set_intake(&mut self, intake: Intake, now: Now) {
-        if std::mem::replace(&mut self.effects.intake, intake) != intake {
-            let withheld = (0..).zip(&self.states).filter(|(_, state)| state.withheld);
-            self.woken.extend(withheld.map(|(id, _)| (id, Cause::Again)));
-            self.handle_timeout(now);
+        if std::mem::replace(&mut self.effects.intake, intake) == intake {
+            return;
         }
+        self.effects.seen.set_paused(intake == Intake::Nothing);
+        for id in 0..self.states.len() as InstanceId {
+            let mut look = self.look(id, now.wall, &[]);
+            if intake == Intake::Nothing {
+                look.cancel_hold();
+            }
+            if look.state.withheld || !look.instance.rule.hold.is_zero() {
+                self.woken.push((id, Cause::Again));
+            }
+        }
+        self.handle_timeout(now);
+    }
+
+    /// Call it before a stop or a reload, so that all the time that was seen is among the changes.
+    pub fn save_clocks(&mut self) {
+        self.effects.seen.save_all();
     }
 
     /// How many firings were withheld, whether or not they were made up for later.
@@ -162,21 +188,23 @@ impl Notifier {
     }
 
     pub fn has_changes(&self) -> bool {
-        !self.effects.dirty.is_empty() || !self.unwanted.is_empty()
+        !self.effects.dirty.is_empty() || !self.leftovers.is_empty() || self.effects.seen.has_changes()
     }
 
     /// To be committed together with all messages made so far.
     pub fn take_changes(&mut self) -> Vec<TriggerChange> {
-        let forgotten = std::mem::take(&mut self.unwanted).into_iter().map(|key| TriggerChange { key, state: None });
+        let mut changes = std::mem::take(&mut self.leftovers);
         let changed = self.effects.dirty.drain(..).map(|id| {
             let (instance, state) = (self.rules.instance(id), &mut self.states[id as usize]);
             state.dirty = false;
+            instance.timed_devices().for_each(|device| self.effects.seen.save(device));
             TriggerChange {
                 key: saved::key(&instance.rule.name, instance),
                 state: Some(saved::encode(instance, state)),
             }
         });
-        let changes = forgotten.chain(changed).collect();
+        changes.extend(changed);
+        changes.extend(self.effects.seen.take_changes());
         self.effects.dirty.shrink_to(SPARE);
         changes
     }
@@ -209,6 +237,39 @@ impl Notifier {
         Event { unit: None, time, polled: false, changes: self.readings.of(source).collect() }
     }
 
+    fn lose_sight_of_bad_tags(&mut self, source: SourceIndex, event: &Event) {
+        let known = self.rules.catalog.sources[source].tags.len();
+        for (tag, reading) in &event.changes {
+            if matches!(reading.quality, Quality::Bad(_)) && *tag < known {
+                for &(id, input) in self.rules.clone().readers[source].of(*tag) {
+                    self.look(id, event.time, &[]).lose_sight(input);
+                }
+            }
+        }
+    }
+
+    fn hear(&mut self, device: Device) {
+        self.effects.seen.hear(device, self.now.mono);
+        self.woken.extend(self.effects.timers.take_awaiting(device).map(|id| (id, Cause::Again)));
+    }
+
+    fn take_readings(&mut self, source: SourceIndex, event: &Event) {
+        for (tag, reading) in &event.changes {
+            let Some(first) = self.readings.set(TagId { source, tag: *tag }, reading, event.time) else { continue };
+            for &(id, input) in self.rules.readers[source].of(*tag) {
+                self.states[id as usize].waiting -= u32::from(first);
+                if first || self.rules.instance(id).rule.inputs[input as usize].wakes {
+                    self.woken.push((id, Cause::Changed(input)));
+                }
+            }
+        }
+        if event.polled {
+            let pollers = self.rules.pollers.get(&(source, event.unit)).into_iter().flatten();
+            self.woken.extend(pollers.map(|id| (*id, Cause::Due)));
+        }
+        self.look_at_woken(event.time);
+    }
+
     fn look<'a>(&'a mut self, id: InstanceId, time: Timestamp, record: &'a [(TagIndex, Reading)]) -> Look<'a> {
         Look {
             instance: self.rules.instance(id),
@@ -230,6 +291,8 @@ impl Notifier {
                     Cause::Again | Cause::Due => None,
                 });
                 look.run(changed, causes.iter().any(|(_, cause)| *cause == Cause::Due));
+            } else {
+                look.follow_pasts();
             }
         }
         woken.clear();
@@ -266,7 +329,7 @@ impl Notifier {
         self.effects.timers.set(next, id, Timer::Period);
     }
 
-    /// When the wall clock is set, the times that were read from it move too, so durations stay true.
+    /// When the wall clock is set, the beginnings of periods move with it.
     fn set_clock(&mut self, now: Now) {
         let before = std::mem::replace(&mut self.now, now);
         let elapsed = SignedDuration::try_from(now.mono.saturating_duration_since(before.mono)).unwrap_or_default();
@@ -276,13 +339,9 @@ impl Notifier {
         }
         for id in 0..self.states.len() as InstanceId {
             let mut look = self.look(id, now.wall, &[]);
-            let Some(extra) = &mut look.state.extra else { continue };
-            let pasts = extra.pasts.iter_mut().filter_map(|past| past.current.as_mut().map(|(_, since)| since));
-            let mut moved = false;
-            for Stamp { time, .. } in pasts.chain(&mut extra.period).filter(|stamp| stamp.ours) {
-                (*time, moved) = (time.checked_add(jump).unwrap_or(now.wall), true);
-            }
-            if moved {
+            let period = look.state.extra.as_mut().and_then(|extra| extra.period.as_mut());
+            if let Some(Stamp { time, ours: true }) = period {
+                *time = time.checked_add(jump).unwrap_or(now.wall);
                 look.touch();
             }
         }

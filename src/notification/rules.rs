@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::names::{full_name, info};
+use super::names::{device, full_name, info};
 use super::pattern::Pattern;
 use super::settings::{Assignment, Trigger};
 use super::template::Template;
@@ -16,6 +16,8 @@ use crate::expr::fields::Path;
 pub type InstanceId = u32;
 /// A position in [`Rule::inputs`].
 pub type InputId = u32;
+/// A source, or one of its units. Each sends its own events.
+pub type Device = (SourceIndex, Option<UnitIndex>);
 
 /// Every enabled notification of an agent, compiled.
 #[derive(Debug, Default)]
@@ -31,7 +33,7 @@ pub struct Rules {
     /// For each source, who reads each of its tags from events.
     pub(super) readers: Vec<Readers>,
     /// The `each_poll` instances of each source and unit.
-    pub(super) pollers: HashMap<(SourceIndex, Option<UnitIndex>), Vec<InstanceId>>,
+    pub(super) pollers: HashMap<Device, Vec<InstanceId>>,
     pub(super) demand: Vec<Demand>,
     /// The instances that take the records of each handshake in `demand`.
     pub(super) takers: HashMap<(SourceIndex, usize), Vec<InstanceId>>,
@@ -61,6 +63,8 @@ pub struct Rule {
     pub inputs: Vec<Input>,
     /// The inputs whose last reported values are kept.
     pub watched: Vec<InputId>,
+    /// The inputs of the condition, if it has a `for`.
+    pub sustained: Vec<InputId>,
     /// The inputs that `changed`, `previous` or `held` ask about.
     pub remembered: Vec<InputId>,
     pub outputs: Vec<Output>,
@@ -127,6 +131,10 @@ pub struct Input {
     pub digest: [u8; 8],
     /// A change is a reason to look at the trigger.
     pub wakes: bool,
+    /// The condition or `reset` reads it.
+    pub decides: bool,
+    /// `held` asks about it.
+    pub timed: bool,
     /// Its polls count for `each_poll`.
     pub paces: bool,
     /// Its position in [`Rule::watched`].
@@ -197,9 +205,19 @@ impl<'a> Instance<'a> {
         info(self.catalog, self.tag(input))
     }
 
+    pub fn device(self, input: InputId) -> Device {
+        device(self.catalog, self.tag(input))
+    }
+
+    /// The devices of the inputs that `held` asks about.
+    pub fn timed_devices(self) -> impl Iterator<Item = Device> {
+        let timed = self.rule.remembered.iter().filter(|input| self.rule.inputs[**input as usize].timed);
+        timed.map(move |input| self.device(*input))
+    }
+
     /// Whether the tag is read afresh with each handshake record, instead of coming in events.
     pub fn is_offered(self, id: TagId) -> bool {
-        let device = |id: TagId| (id.source, info(self.catalog, id).unit);
+        let device = |id| device(self.catalog, id);
         self.rule.handshake.as_ref().is_some_and(|tags| device(tags.request.tag(self.member)) == device(id))
     }
 

@@ -1,20 +1,26 @@
-//! Trigger state as it is committed: a version byte, then [`Record`] in postcard.
+//! Trigger state as it is committed: a version byte, then in postcard a [`Record`] or the time of a device's clock.
 //!
 //! The order of the fields and variants here, and [`digest`], are part of the queue's format.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
-use super::rules::{InputId, Instance, Rules};
-use super::state::{Past, Reported, Stamp, State};
-use crate::catalog::TagInfo;
+use super::past::Past;
+use super::rules::{Device, InputId, Instance, Rules};
+use super::seen::{Measured, Stopwatch};
+use super::settings::Trigger;
+use super::state::{Reported, Stamp, State};
+use crate::catalog::{Catalog, TagInfo};
+use crate::change::TriggerChange;
 use crate::value::{Quality, Reading, Value};
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 /// Between a notification's name and its member's in a key.
 const SEPARATOR: &str = "\u{1f}";
 
@@ -33,12 +39,18 @@ pub fn key(name: &str, instance: Instance) -> String {
     }
 }
 
+/// It begins with the separator, so it is no notification's.
+pub fn clock_key(catalog: &Catalog, (source, unit): Device) -> String {
+    let source = &catalog.sources[source];
+    ["", &source.name, unit.map_or("", |unit| &source.units[unit])].join(SEPARATOR)
+}
+
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct Record<P = SavedPast> {
     fingerprint: Digest,
     active: bool,
     reported: Vec<(Digest, SavedReport)>,
-    pasts: Vec<(Digest, SavedPast)>,
+    pasts: Vec<(Digest, P)>,
     request: Option<SavedValue>,
     period: Option<i128>,
 }
@@ -49,7 +61,7 @@ enum SavedReport {
     Bad,
     Uncertain(SavedValue),
     Good(SavedValue),
-    /// Of a tag with `each_write`, with the timestamp of the write. Since format 2.
+    /// Of a tag with `each_write`, with the timestamp of the write.
     Written {
         value: SavedValue,
         uncertain: bool,
@@ -59,6 +71,16 @@ enum SavedReport {
 
 #[derive(Serialize, Deserialize)]
 struct SavedPast {
+    current: Option<(SavedValue, Option<i128>)>,
+    previous: SavedValue,
+    changed: bool,
+    stopwatch: Stopwatch,
+    held: Option<Measured>,
+}
+
+/// Of version 1, which knew when a value had begun, but not for how much of the time since it was seen.
+#[derive(Deserialize)]
+struct FirstPast {
     current: Option<(SavedValue, i128)>,
     previous: SavedValue,
     held: Option<f64>,
@@ -85,7 +107,7 @@ pub fn encode(instance: Instance, state: &State) -> Vec<u8> {
     let name = |input: &InputId| rule.inputs[*input as usize].digest;
     let report =
         |(input, reported): (&InputId, &Reported)| (name(input), SavedReport::new(reported, instance.info(*input)));
-    let record = Record {
+    let record: Record = Record {
         fingerprint: rule.fingerprint,
         active: state.active,
         reported: rule.watched.iter().zip(&state.reported).map(report).collect(),
@@ -93,14 +115,21 @@ pub fn encode(instance: Instance, state: &State) -> Vec<u8> {
         request: state.request().map(Into::into),
         period: state.extra.as_ref().and_then(|extra| extra.period).map(|stamp| stamp.time.as_nanosecond()),
     };
-    let mut bytes = Vec::with_capacity(48);
-    bytes.push(VERSION);
-    postcard::to_extend(&record, bytes).expect("a record always serialises")
+    encode_current(&record)
 }
 
-/// The state of every instance, and the saved keys that are no longer wanted.
-pub fn restore(rules: &Rules, saved: Vec<(String, Vec<u8>)>) -> (Vec<State>, Vec<String>) {
-    let mut saved: HashMap<String, Vec<u8>> = saved.into_iter().collect();
+pub fn encode_current(row: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(48);
+    bytes.push(VERSION);
+    postcard::to_extend(row, bytes).expect("saved types have known lengths")
+}
+
+pub fn decode_current<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    postcard::from_bytes(bytes.strip_prefix(&[VERSION])?).ok()
+}
+
+/// The state of every instance, and what is to become of the other rows.
+pub fn restore(rules: &Rules, mut saved: HashMap<String, Vec<u8>>) -> (Vec<State>, Vec<TriggerChange>) {
     let mut reset = BTreeSet::new();
     let mut restore_one = |instance: Instance| {
         let (rule, mut state) = (instance.rule, State::new(instance));
@@ -111,7 +140,7 @@ pub fn restore(rules: &Rules, saved: Vec<(String, Vec<u8>)>) -> (Vec<State>, Vec
         let former = || saved.get(&key(rule.renamed_from.as_ref()?, instance));
         let Some(bytes) = own.as_ref().or_else(former) else { return state };
         state.dirty = own.is_none();
-        match decode(bytes) {
+        match decode(bytes, &rule.trigger) {
             Some(record) if record.fingerprint == rule.fingerprint => record.apply(instance, &mut state),
             unusable => {
                 reset.insert((rule.name.clone(), unusable.is_some()));
@@ -129,23 +158,63 @@ pub fn restore(rules: &Rules, saved: Vec<(String, Vec<u8>)>) -> (Vec<State>, Vec
         }
     }
     let is_dormant = |key: &str| rules.dormant.contains(key.split(SEPARATOR).next().unwrap_or(key));
-    let mut unwanted: Vec<String> = saved.into_keys().filter(|key| !is_dormant(key)).collect();
-    unwanted.sort_unstable();
-    (states, unwanted)
+    let leftover = |(key, bytes): (String, Vec<u8>)| {
+        let state = if is_dormant(&key) { Some(with_stopwatches_stopped(&bytes)?) } else { None };
+        Some(TriggerChange { key, state })
+    };
+    let mut leftovers: Vec<_> = saved.into_iter().filter_map(leftover).collect();
+    leftovers.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+    (states, leftovers)
 }
 
-fn decode(bytes: &[u8]) -> Option<Record> {
-    postcard::from_bytes(bytes.strip_prefix(&[VERSION])?).ok()
+/// A disabled notification sees nothing, while the clocks may go on for others. `None` if none was running.
+fn with_stopwatches_stopped(bytes: &[u8]) -> Option<Vec<u8>> {
+    let mut record: Record = decode_current(bytes)?;
+    let stopped = record.pasts.iter_mut().map(|(_, past)| past.stopwatch.abandon()).filter(|was| *was).count();
+    (stopped > 0).then(|| encode_current(&record))
+}
+
+fn decode(bytes: &[u8], trigger: &Trigger) -> Option<Record> {
+    let [1, first @ ..] = bytes else { return decode_current(bytes) };
+    let Record::<FirstPast> { fingerprint, active, reported, pasts, request, period } =
+        postcard::from_bytes(first).ok()?;
+    let pasts = pasts.into_iter().map(|(input, past)| (input, past.upgrade(trigger))).collect();
+    Some(Record { fingerprint, active, reported, pasts, request, period })
+}
+
+impl FirstPast {
+    fn upgrade(self, trigger: &Trigger) -> SavedPast {
+        let seen = self.held.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let mut past = Past {
+            current: self.current.map(|(value, _)| (value.into(), None)),
+            previous: self.previous.into(),
+            changed: self.changed,
+            stopwatch: Stopwatch::default(),
+            held: seen.map(|seen| Measured { seen, is_whole: false }),
+        };
+        if trigger.looks_back() && !past.changed {
+            past.mark();
+        }
+        (&past).into()
+    }
 }
 
 impl Record {
     fn apply(self, instance: Instance, state: &mut State) {
         state.active = self.active;
         fill(instance, &instance.rule.watched, &mut state.reported, self.reported);
+        let were_running = self.pasts.iter().filter(|(_, past)| past.stopwatch.is_running()).count();
         fill(instance, &instance.rule.remembered, state.pasts_mut(), self.pasts);
+        // A stopwatch that `held` no longer asks for must not be found running if it asks again.
+        for (input, past) in instance.rule.remembered.iter().zip(state.pasts_mut()) {
+            if !instance.rule.inputs[*input as usize].timed {
+                past.stopwatch = Stopwatch::default();
+            }
+        }
+        state.dirty |= were_running > state.pasts().iter().filter(|past| past.stopwatch.is_running()).count();
         if self.request.is_some() || self.period.is_some() {
             state.extra().request = self.request.map(Into::into);
-            state.extra().period = self.period.map(stamp);
+            state.extra().period = self.period.map(|began| Stamp { time: timestamp(began), ours: false });
         }
     }
 }
@@ -160,8 +229,8 @@ fn fill<T, S: Into<T>>(instance: Instance, inputs: &[InputId], slots: &mut [T], 
     }
 }
 
-fn stamp(nanoseconds: i128) -> Stamp {
-    Stamp { time: Timestamp::from_nanosecond(nanoseconds).unwrap_or_default(), ours: false }
+fn timestamp(nanoseconds: i128) -> Timestamp {
+    Timestamp::from_nanosecond(nanoseconds).unwrap_or_default()
 }
 
 impl SavedReport {
@@ -194,7 +263,7 @@ impl From<SavedReport> for Reported {
             SavedReport::Written { value, uncertain, time } => Reading {
                 value: value.into(),
                 quality: if uncertain { UNCERTAIN } else { Quality::Good },
-                time: Some(stamp(time).time),
+                time: Some(timestamp(time)),
             },
         });
         reported
@@ -203,15 +272,16 @@ impl From<SavedReport> for Reported {
 
 impl From<&Past> for SavedPast {
     fn from(past: &Past) -> Self {
-        let current = past.current.as_ref().map(|(value, since)| (value.into(), since.time.as_nanosecond()));
-        Self { current, previous: (&past.previous).into(), held: past.held, changed: past.changed }
+        let Past { changed, stopwatch, held, .. } = *past;
+        let current = past.current.as_ref().map(|(value, time)| (value.into(), time.map(|it| it.as_nanosecond())));
+        Self { current, previous: (&past.previous).into(), changed, stopwatch, held }
     }
 }
 
 impl From<SavedPast> for Past {
-    fn from(saved: SavedPast) -> Self {
-        let current = saved.current.map(|(value, since)| (value.into(), stamp(since)));
-        Self { current, previous: saved.previous.into(), held: saved.held, changed: saved.changed }
+    fn from(SavedPast { current, previous, changed, stopwatch, held }: SavedPast) -> Self {
+        let current = current.map(|(value, time)| (value.into(), time.map(timestamp)));
+        Self { current, previous: previous.into(), changed, stopwatch, held }
     }
 }
 
@@ -242,7 +312,7 @@ impl From<SavedValue> for Value {
             SavedValue::Float(value) => Self::Float(value),
             SavedValue::Text(text) => Self::Text(text),
             SavedValue::Bytes(bytes) => Self::Bytes(bytes),
-            SavedValue::Time(time) => Self::Time(stamp(time).time),
+            SavedValue::Time(time) => Self::Time(timestamp(time)),
             SavedValue::Array(items) => Self::Array(items.into_iter().map(Into::into).collect()),
             SavedValue::Struct(fields) => {
                 Self::Struct(fields.into_iter().map(|(name, it)| (name, it.into())).collect())

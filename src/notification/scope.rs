@@ -135,7 +135,16 @@ impl<'a> Scope<'a> {
         let (slot, id) = *self.slots.entry(target).or_insert_with_key(|target| {
             let (id, digest) = (self.inputs.len() as InputId, digest(&target.name(self.names.catalog)));
             let target = target.clone();
-            self.inputs.push(Input { target, digest, wakes: false, paces: false, watched: None, remembered: None });
+            self.inputs.push(Input {
+                target,
+                digest,
+                wakes: false,
+                decides: false,
+                timed: false,
+                paces: false,
+                watched: None,
+                remembered: None,
+            });
             self.variables.push(Variable::Input(id));
             (self.variables.len() - 1, id)
         });
@@ -150,6 +159,8 @@ impl<'a> Scope<'a> {
         if matches!(aspect, Some(Aspect::Changed | Aspect::Previous | Aspect::Held)) {
             input.remembered.get_or_insert_with(|| enlist(&mut self.remembered));
         }
+        input.decides |= self.purpose.decides;
+        input.timed |= aspect == Some(Aspect::Held);
         input.paces |= self.purpose.watched;
         input.wakes |= self.purpose.decides || input.watched.is_some() || input.remembered.is_some();
         slot

@@ -81,6 +81,11 @@ impl Trigger {
         matches!(self, Self::Always | Self::WhileTrue | Self::WhileFalse)
     }
 
+    /// It takes its turn at each period, poll or record, and `changed` and `previous` look back to its last turn.
+    pub fn looks_back(&self) -> bool {
+        matches!(self, Self::EachPoll | Self::Periodic(_) | Self::Handshake(_))
+    }
+
     pub fn is_edge(&self) -> bool {
         matches!(self, Self::OnTrue | Self::OnFalse | Self::OnEdge)
     }

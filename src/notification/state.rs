@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
+use super::past::Past;
 use super::rules::Instance;
 use crate::catalog::TagInfo;
 use crate::packed::Packed;
@@ -73,6 +74,7 @@ impl State {
 pub enum Hold {
     #[default]
     Idle,
+    /// It ends once the tags of the condition have been seen at this time or later.
     Until(Instant),
     Done,
 }
@@ -85,7 +87,9 @@ impl Reported {
     pub fn differs(&self, reading: &Reading, tag: &TagInfo) -> bool {
         let last = self.last();
         match (last.quality, reading.quality) {
-            (_, Quality::NOT_READ_YET) | (Quality::Bad(_), Quality::Bad(_)) => false,
+            (_, Quality::NOT_READ_YET) => false,
+            (Quality::NOT_READ_YET, _) => true,
+            (Quality::Bad(_), Quality::Bad(_)) => false,
             (Quality::Good, Quality::Good) | (Quality::Uncertain(_), Quality::Uncertain(_)) => {
                 is_step(&last.value, last.time, reading, tag)
             }
@@ -106,7 +110,7 @@ impl Reported {
 }
 
 /// Whether a reading that is not bad is a step from the last value, which had this timestamp.
-fn is_step(last: &Value, last_time: Option<Timestamp>, reading: &Reading, tag: &TagInfo) -> bool {
+pub fn is_step(last: &Value, last_time: Option<Timestamp>, reading: &Reading, tag: &TagInfo) -> bool {
     let is_new_write = tag.each_write && reading.time.is_some() && reading.time != last_time;
     is_new_write || moved(last, &reading.value, tag.deadband)
 }
@@ -135,32 +139,4 @@ pub struct Stamp {
     pub time: Timestamp,
     /// Read from this process's clock, so it moves with that clock when the clock is set.
     pub ours: bool,
-}
-
-/// What `changed`, `previous` and `held` know of a tag. Bad readings leave it alone.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Past {
-    pub current: Option<(Value, Stamp)>,
-    pub previous: Value,
-    /// The seconds that `previous` lasted.
-    pub held: Option<f64>,
-    /// The trigger has not yet acted on the step to `current`.
-    pub changed: bool,
-}
-
-impl Past {
-    /// Returns whether the reading is a step: a different value, or a new write with `each_write`.
-    pub fn follow(&mut self, reading: &Reading, tag: &TagInfo, now: Timestamp) -> bool {
-        let same = self.current.as_ref().is_some_and(|(value, since)| !is_step(value, Some(since.time), reading, tag));
-        if same || matches!(reading.quality, Quality::Bad(_)) {
-            return false;
-        }
-        let stamp = Stamp { time: reading.time.unwrap_or(now), ours: reading.time.is_none() };
-        if let Some((value, since)) = self.current.replace((reading.value.clone(), stamp)) {
-            let millis = stamp.time.duration_since(since.time).as_millis();
-            (self.previous, self.held) = (value, (millis >= 0).then(|| millis as f64 / 1000.0));
-        }
-        self.changed = true;
-        true
-    }
 }

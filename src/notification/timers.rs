@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use super::rules::InstanceId;
+use super::rules::{Device, InstanceId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
@@ -15,22 +15,39 @@ pub enum Timer {
 
 /// At most one timer of each kind for each instance.
 #[derive(Debug, Default)]
-pub struct Timers(BTreeSet<(Instant, InstanceId, Timer)>);
+pub struct Timers {
+    due: BTreeSet<(Instant, InstanceId, Timer)>,
+    /// The instances whose `for` is over as soon as this device is heard from.
+    awaited: BTreeSet<(Device, InstanceId)>,
+}
 
 impl Timers {
     pub fn set(&mut self, due: Instant, instance: InstanceId, timer: Timer) {
-        self.0.insert((due, instance, timer));
+        self.due.insert((due, instance, timer));
     }
 
     pub fn cancel(&mut self, due: Instant, instance: InstanceId, timer: Timer) {
-        self.0.remove(&(due, instance, timer));
+        self.due.remove(&(due, instance, timer));
+    }
+
+    pub fn await_device(&mut self, device: Device, instance: InstanceId) {
+        self.awaited.insert((device, instance));
+    }
+
+    pub fn cancel_wait(&mut self, device: Device, instance: InstanceId) {
+        self.awaited.remove(&(device, instance));
+    }
+
+    /// Ends the wait of those that await this device.
+    pub fn take_awaiting(&mut self, device: Device) -> impl Iterator<Item = InstanceId> {
+        self.awaited.extract_if((device, 0)..=(device, InstanceId::MAX), |_| true).map(|(_, instance)| instance)
     }
 
     pub fn next(&self) -> Option<Instant> {
-        self.0.first().map(|(due, ..)| *due)
+        self.due.first().map(|(due, ..)| *due)
     }
 
     pub fn pop(&mut self, now: Instant) -> Option<(Instant, InstanceId, Timer)> {
-        if self.next()? <= now { self.0.pop_first() } else { None }
+        if self.next()? <= now { self.due.pop_first() } else { None }
     }
 }

@@ -8,18 +8,21 @@ use std::time::Instant;
 
 use super::compose::Composer;
 use super::notifier::Intake;
-use super::rules::{InputId, Instance, InstanceId};
+use super::rules::{Device, InputId, Instance, InstanceId};
+use super::seen::Seen;
 use super::settings::Trigger;
 use super::state::{Hold, Stamp, State};
 use super::timers::{Timer, Timers};
 use super::view::{Moment, View};
 use crate::expr::{Expr, Unknown};
 use crate::message::TOP_PRIORITY;
+use crate::value::Quality;
 
 /// What looks produce, and what they share.
 pub struct Effects {
     pub composer: Composer,
     pub timers: Timers,
+    pub seen: Seen,
     pub intake: Intake,
     pub missed: u64,
     /// The instances whose state is dirty.
@@ -75,7 +78,11 @@ impl Look<'_> {
                         self.begin_period();
                     }
                 }
-                Gate::Met => self.effects.missed += 1,
+                Gate::Met => {
+                    // The next firing looks back over this turn too.
+                    self.effects.missed += 1;
+                    return;
+                }
                 _ => {}
             }
             self.forget_steps();
@@ -117,22 +124,58 @@ impl Look<'_> {
     }
 
     pub fn follow_pasts(&mut self) {
-        for (at, input) in self.instance.rule.remembered.iter().enumerate() {
-            let reading = self.moment.reading(self.instance, *input);
-            if self.state.pasts_mut()[at].follow(&reading, self.instance.info(*input), self.moment.wall) {
+        let (instance, rule) = (self.instance, self.instance.rule);
+        for (at, &input) in rule.remembered.iter().enumerate() {
+            let reading = self.moment.reading(instance, input);
+            let clock = rule.inputs[input as usize].timed.then(|| self.effects.seen.clock(instance.device(input)));
+            if self.state.pasts_mut()[at].follow(&reading, instance.info(input), &rule.trigger, clock) {
                 self.touch();
             }
         }
     }
 
-    /// Ends the instant in which `changed` is true, unless a firing still waits. Returns whether it was true.
+    /// The input has turned out not to be seen since its device was last heard from.
+    pub fn lose_sight(&mut self, input: InputId) {
+        let (rule, device) = (self.instance.rule, self.instance.device(input));
+        if rule.sustained.binary_search(&input).is_ok() {
+            self.effects.timers.cancel_wait(device, self.instance.id);
+        }
+        if let Some(at) = rule.inputs[input as usize].remembered
+            && self.state.pasts_mut()[at as usize].stopwatch.stop(self.effects.seen.clock(device))
+        {
+            self.touch();
+        }
+    }
+
+    /// Ends the instant or the turn in which `changed` is true, unless a firing still waits. Returns whether it was true.
     pub fn forget_steps(&mut self) -> bool {
-        let stepped = !self.state.withheld && self.state.pasts().iter().any(|past| past.changed);
-        if stepped {
-            self.state.pasts_mut().iter_mut().for_each(|past| past.changed = false);
+        if self.state.withheld {
+            return false;
+        }
+        let (rule, mut stepped, mut marked) = (self.instance.rule, false, false);
+        for (at, &input) in rule.remembered.iter().enumerate() {
+            // A bad tag was not reported in this turn, so the next one looks back over it.
+            let marks = rule.trigger.looks_back() && !self.is_bad(input);
+            let past = &mut self.state.pasts_mut()[at];
+            stepped |= std::mem::take(&mut past.changed);
+            marked |= marks && past.mark();
+        }
+        if stepped || marked {
             self.touch();
         }
         stepped
+    }
+
+    /// Breaks off a `for` that is under way.
+    pub fn cancel_hold(&mut self) {
+        if let Hold::Until(due) = self.state.hold {
+            self.effects.timers.cancel(due, self.instance.id, Timer::Hold);
+            self.state.hold = Hold::Idle;
+        }
+    }
+
+    fn is_bad(&self, input: InputId) -> bool {
+        matches!(self.moment.reading(self.instance, input).quality, Quality::Bad(_))
     }
 
     fn gate(&mut self) -> Gate {
@@ -144,9 +187,8 @@ impl Look<'_> {
         if truth == Some(wanted) {
             return self.hold();
         }
-        if let Hold::Until(due) = std::mem::take(&mut self.state.hold) {
-            self.effects.timers.cancel(due, self.instance.id, Timer::Hold);
-        }
+        self.cancel_hold();
+        self.state.hold = Hold::Idle;
         if truth.is_some() { Gate::Unmet } else { Gate::Unknown }
     }
 
@@ -156,12 +198,27 @@ impl Look<'_> {
     }
 
     fn hold(&mut self) -> Gate {
-        let length = self.instance.rule.hold;
-        if self.state.hold == Hold::Idle && !length.is_zero() {
-            self.state.hold = Hold::Until(self.mono + length);
-            self.effects.timers.set(self.mono + length, self.instance.id, Timer::Hold);
+        let (length, id) = (self.instance.rule.hold, self.instance.id);
+        match self.state.hold {
+            _ if length.is_zero() => return Gate::Met,
+            Hold::Idle if !self.effects.seen.is_paused() => {
+                self.state.hold = Hold::Until(self.mono + length);
+                self.effects.timers.set(self.mono + length, id, Timer::Hold);
+            }
+            Hold::Until(due) if due <= self.mono => match self.unheard_since(due) {
+                Some(device) => self.effects.timers.await_device(device, id),
+                None => self.state.hold = Hold::Done,
+            },
+            _ => {}
         }
-        if matches!(self.state.hold, Hold::Until(_)) { Gate::Holding } else { Gate::Met }
+        if self.state.hold == Hold::Done { Gate::Met } else { Gate::Holding }
+    }
+
+    /// A device that has yet to show that the condition's values still stood at this time. A bad tag needs no showing.
+    fn unheard_since(&self, time: Instant) -> Option<Device> {
+        let known = self.instance.rule.sustained.iter().filter(|input| !self.is_bad(**input));
+        let mut devices = known.map(|input| self.instance.device(*input));
+        devices.find(|device| !self.effects.seen.clock(*device).was_heard_since(time))
     }
 
     fn edge(&mut self, gate: Gate) {

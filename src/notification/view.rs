@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::names::{full_name, info};
 use super::rules::{InputId, Instance, Variable};
+use super::seen::Measured;
 use super::settings::Trigger;
 use super::state::State;
 use super::subject::Subject;
@@ -14,6 +15,9 @@ use crate::expr::fields::{self, Path};
 use crate::expr::{Aspect, Environment, Outcome, Slot, Unknown};
 use crate::packed::Packed;
 use crate::value::{Quality, Reading, Value};
+
+/// What OPC UA calls a figure that was worked out from incomplete data.
+const SEEN_IN_PART: &str = "UncertainDataSubNormal";
 
 /// The newest reading of every tag, and the time of the event that brought it.
 #[derive(Default)]
@@ -101,6 +105,13 @@ impl<'a> View<'a> {
         })
     }
 
+    fn seconds(&self, measured: Measured) -> Value {
+        if !measured.is_whole {
+            self.doubt.set(Some(SEEN_IN_PART));
+        }
+        Value::Float(measured.seen.as_millis() as f64 / 1000.0)
+    }
+
     /// An output of a join's part keeps the quality that it had there.
     fn field(&self, path: &Path) -> Result<Value, &'static str> {
         let subject = self.moment.subject.ok_or(Unknown::NO_DATA.reason)?;
@@ -150,7 +161,7 @@ impl Environment for View<'_> {
             Aspect::Timestamp => self.value(slot).map(|_| Value::Time(reading.time.unwrap_or(time)))?,
             Aspect::Changed => Value::Bool(past().is_some_and(|past| past.changed)),
             Aspect::Previous => past().map_or(Value::Null, |past| past.previous.clone()),
-            Aspect::Held => past().and_then(|past| past.held).map_or(Value::Null, Value::Float),
+            Aspect::Held => past().and_then(|past| past.held).map_or(Value::Null, |held| self.seconds(held)),
         })
     }
 

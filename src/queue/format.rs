@@ -10,7 +10,7 @@ use super::{Error, Key};
 
 /// Rises with each change to a key, or to a type that is stored.
 ///
-/// Format 2 only adds to what trigger state may hold, so the rows of format 1 are read as they are.
+/// Format 2 differs from 1 only in trigger state, which has a version of its own and is rewritten as it changes.
 pub const VERSION: u32 = 2;
 
 pub const HEADER: u8 = b'a';

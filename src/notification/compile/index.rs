@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::Problems;
 use crate::catalog::{Demand, HandshakeTags, TagId};
 use crate::expr::Refusal;
-use crate::notification::names::{full_name, info};
+use crate::notification::names::{device, full_name};
 use crate::notification::rules::{InputId, InstanceId, Readers, Rules};
 use crate::notification::settings::Trigger;
 
@@ -38,7 +38,7 @@ impl Rules {
         let mut pollers = HashMap::<_, Vec<InstanceId>>::new();
         for instance in self.all_instances().filter(|instance| instance.rule.trigger == Trigger::EachPoll) {
             for (_, id) in instance.followed().filter(|(input, _)| instance.rule.inputs[*input as usize].paces) {
-                let instances = pollers.entry((id.source, info(&self.catalog, id).unit)).or_default();
+                let instances = pollers.entry(device(&self.catalog, id)).or_default();
                 if instances.last() != Some(&instance.id) {
                     instances.push(instance.id);
                 }

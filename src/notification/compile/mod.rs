@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::names::{Names, info};
+use super::names::{Names, device, info};
 use super::pattern::{Pattern, Vocabulary};
 use super::rules::{HandshakeTargets, Member, Rule, Rules, Send};
 use super::saved::digest;
@@ -153,6 +153,8 @@ impl Compiler<'_> {
         self.watch();
         self.scope.purpose = Purpose { decides: true, watched, active: false };
         let condition = self.condition(settings.condition.as_ref());
+        let sustained = (0..).zip(&self.scope.inputs).filter(|(_, input)| input.decides && !settings.hold.is_zero());
+        let sustained = sustained.map(|(id, _)| id).collect();
         self.scope.purpose = Purpose { watched, active: settings.trigger == Trigger::OnEdge, decides: false };
         let handshake = if let Trigger::Handshake(tags) = &settings.trigger { self.handshake(tags) } else { None };
         let outputs = self.outputs(handshake.as_ref().map(|tags| &tags.request));
@@ -186,6 +188,7 @@ impl Compiler<'_> {
             variables: self.scope.variables,
             inputs: self.scope.inputs,
             watched: self.scope.watched,
+            sustained,
             remembered: self.scope.remembered,
             outputs,
             activation,
@@ -217,7 +220,7 @@ impl Compiler<'_> {
         let [request, acknowledge] =
             [&tags.request, &tags.acknowledge].map(|name| self.problems.check(name, self.scope.target(&name.text)));
         let (request, acknowledge) = (request?, acknowledge?);
-        let device = |id: TagId| (id.source, info(self.scope.names.catalog, id).unit);
+        let device = |id| device(self.scope.names.catalog, id);
         let mut pairs = self.scope.members.iter().map(|member| (request.tag(*member), acknowledge.tag(*member)));
         let kinds = [self.scope.kind(&request), self.scope.kind(&acknowledge)];
         let fault = if pairs.clone().any(|(request, acknowledge)| request == acknowledge) {

@@ -62,7 +62,7 @@ fn any_intake(random: &mut Rng) -> Intake {
 
 /// What each trigger owes for a series of readings, worked out from the series alone.
 fn owed(series: &[Option<i128>]) -> [(&'static str, Vec<String>); 5] {
-    let mut all: Vec<_> = series.iter().copied().skip_while(Option::is_none).collect();
+    let mut all = series.to_vec();
     all.dedup();
     let mut good: Vec<i128> = all.iter().copied().flatten().collect();
     good.dedup();

@@ -1,7 +1,9 @@
 //! The notifier on a fake clock.
 
 mod crashes;
+mod durations;
 mod handshakes;
+mod looking_back;
 mod messages;
 mod state;
 mod triggers;
@@ -62,6 +64,10 @@ fn notification(trigger: Trigger, condition: &str, outputs: &[&str]) -> Settings
     }
 }
 
+fn states() -> Settings {
+    notification(Trigger::OnTrue, "changed(x)", &["is=x", "was=previous(x)", "for=held(x)"])
+}
+
 fn handshake(require: Option<&[&str]>) -> Trigger {
     let (request, acknowledge) = ("request".into(), "ack".into());
     Trigger::Handshake(Box::new(Handshake { request, acknowledge, require: require.map(written) }))
@@ -90,6 +96,12 @@ fn readings(text: &str) -> Vec<(TagId, Reading)> {
         ),
     };
     text.split(' ').filter_map(|pair| pair.split_once('=')).map(|(name, value)| (id(name), reading(value))).collect()
+}
+
+/// A reading that the server stamped this many seconds after the start.
+fn stamped(tag: &str, value: &str, second: u64) -> (TagId, Reading) {
+    let (id, reading) = readings(&format!("{tag}={value}")).remove(0);
+    (id, Reading { time: Some(start().wall + seconds(second)), ..reading })
 }
 
 fn seconds(count: u64) -> Duration {

@@ -91,7 +91,31 @@ fn the_saved_bytes_never_change() {
     let mut plant = Plant::new(notification(Trigger::WhileTrue, "x > 80", &[]));
     plant.set("x=90");
     let hex: String = plant.bench.disk["n"].iter().map(|byte| format!("{byte:02x}")).collect();
-    assert_eq!(hex, "01319d34bd2b3f80530101882580214e533b100302b401000000");
+    assert_eq!(hex, "02319d34bd2b3f80530101882580214e533b100302b401000000");
+}
+
+#[test]
+fn the_state_of_the_first_release_is_taken_over() {
+    let parts =
+        Settings { name: "p".into(), ..notification(Trigger::Periodic(seconds(60)), "", &["n=y - previous(y)"]) };
+    let mut plant = Plant::of(&[states(), parts]);
+    plant.bench.now = plant.bench.now.after(seconds(60));
+    // Both tags changed after 30 seconds, `x` from idle to run and `y` from 1 to 4, and a period ended 30 seconds later.
+    for (key, hex) in [
+        (
+            "n",
+            "0113890aee00731973000001882580214e533b1001050372756e80b0eaf88b8ef4f631050469646c65010000000000003e40000000",
+        ),
+        (
+            "p",
+            "01f486b439668dfeda0000013b2780214e543b1001020880b0eaf88b8ef4f6310202010000000000003e4000000180e087bbeb8ff4f631",
+        ),
+    ] {
+        let bytes = (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap());
+        plant.bench.disk.insert(key.to_owned(), bytes.collect());
+    }
+    assert_eq!([plant.restart("x=run y=6"), plant.wait(60)].concat(), ["{n:2}"]);
+    assert_eq!(plant.set("x=stop"), ["{is:stop,was:run,for:60.0}"]);
 }
 
 #[test]

@@ -4,12 +4,21 @@ use crate::event::Event;
 #[test]
 fn always_fires_on_a_change_of_value_or_quality_but_not_of_reason() {
     let mut plant = Plant::new(notification(Trigger::Always, "", &["x"]));
-    assert_eq!(plant.set("x=bad"), NONE);
     assert_eq!(plant.set("x=1"), ["{x:1}"]);
     assert_eq!(plant.set("x=1 y=2"), NONE);
     assert_eq!(plant.set("x=bad"), ["{x:null}"]);
     assert_eq!(plant.set("x=stale"), NONE);
     assert_eq!(plant.set("x=1"), ["{x:1}"]);
+}
+
+#[test]
+fn a_source_that_is_down_at_the_first_start_is_reported_once() {
+    for (trigger, condition) in [(Trigger::Always, ""), (Trigger::WhileTrue, "heat > 0")] {
+        let mut plant = Plant::new(notification(trigger, condition, &["x"]));
+        assert_eq!(plant.set("x=bad heat=1"), ["{x:null}"]);
+        assert_eq!([plant.set("x=stale"), plant.restart("x=bad")].concat(), NONE);
+        assert_eq!(plant.set("x=1"), ["{x:1}"]);
+    }
 }
 
 #[test]
@@ -157,10 +166,6 @@ fn each_unit_reads_its_own_tags_unless_another_is_named() {
     assert_eq!(plant.set("m2.amps=1"), ["{u:m2,w:5,first:2}"]);
 }
 
-fn states() -> Settings {
-    notification(Trigger::OnTrue, "changed(x)", &["is=x", "was=previous(x)", "for=held(x)"])
-}
-
 #[test]
 fn states_come_once_each_with_their_durations_through_outages_and_restarts() {
     let mut plant = Plant::new(states());
@@ -171,7 +176,7 @@ fn states_come_once_each_with_their_durations_through_outages_and_restarts() {
         [plant.set("x=bad"), plant.wait(5), plant.set("x=run"), plant.restart(""), plant.wait(7)].concat(),
         NONE
     );
-    assert_eq!(plant.restart("x=stop"), ["{is:stop,was:run,for:12.0}"]);
+    assert_eq!(plant.restart("x=stop"), ["{is:stop,was:run,for:7.0}"]);
 }
 
 #[test]

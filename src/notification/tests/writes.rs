@@ -2,12 +2,6 @@
 
 use super::*;
 
-/// A reading that the server stamped this many seconds after the start.
-fn stamped(tag: &str, value: &str, second: u64) -> (TagId, Reading) {
-    let (id, reading) = readings(&format!("{tag}={value}")).remove(0);
-    (id, Reading { time: Some(start().wall + seconds(second)), ..reading })
-}
-
 impl Plant {
     fn write(&mut self, tag: &str, value: &str, second: u64) -> Vec<String> {
         self.bench.poll(&[stamped(tag, value, second)]);

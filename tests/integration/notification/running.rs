@@ -1,9 +1,11 @@
 //! The real binary between pymodbus and Mosquitto.
 
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 
 use crate::modbus::peer::Peer;
-use crate::support::{Agent, Mosquitto, Process, Subscriber, wait_until};
+use crate::support::{Agent, Mosquitto, Process, Subscriber, wait_for, wait_until};
 
 struct Line {
     agent: Agent,
@@ -154,4 +156,51 @@ fn each_payload_form_carries_the_data_and_the_envelope() {
             assert!(received.properties.contains(property), "{received:?}");
         }
     }
+}
+
+#[test]
+fn a_new_agent_whose_source_is_down_reports_that_once() {
+    let line = Line::new(&format!(
+        "[sources.absent]\ntype = 'modbus'\nurl = 'tcp://127.0.0.1:1'\ntags.level.address = 'holding:0'\n{MARK}
+        [notifications.level]\noutputs = ['level']\nsend.mes.topic = 'plant/level'"
+    ));
+    for mark in 1..3 {
+        let _running = line.agent.start();
+        line.agent.wait_for_status("the failure", |status| status["sources"][1]["bad_tags"] == 1);
+        assert_eq!(line.up_to_mark(mark), [r#"level {"level":null}"#]);
+    }
+}
+
+#[test]
+fn held_goes_on_through_a_reload_and_leaves_out_a_stop() {
+    const STATES: &str = r#"
+        [notifications.states]
+        trigger = "on_true"
+        condition = "changed(heat)"
+        outputs = { heat = "heat", seconds = "held(heat)" }
+        send.mes.topic = "plant/states""#;
+    const PAUSE: Duration = Duration::from_millis(300);
+    let line = Line::new(&[MARK, STATES].concat());
+    let step_to = |heat: u16| {
+        line.plc.set_registers(0, &[heat]);
+        let is_it = |message: &Value| message["data"]["heat"] == heat;
+        wait_for("the step", || line.subscriber.messages().into_iter().find(is_it))
+    };
+    let mut running = line.agent.start();
+    step_to(0);
+    step_to(1);
+    running.signal(rustix::process::Signal::HUP);
+    running.wait_for_log("the agent file is reloaded");
+    let began = Instant::now();
+    assert_eq!(step_to(2)["quality"], Value::Null);
+
+    std::thread::sleep(PAUSE);
+    line.up_to_mark(1);
+    running.terminate();
+    std::thread::sleep(4 * PAUSE);
+    let _running = line.agent.start();
+    let message = step_to(3);
+    let seconds = Duration::from_secs_f64(message["data"]["seconds"].as_f64().unwrap());
+    assert!(PAUSE <= seconds && seconds <= began.elapsed() - 4 * PAUSE, "{message}");
+    assert_eq!(message["quality"], json!({ "seconds": "UncertainDataSubNormal" }));
 }
