@@ -42,5 +42,6 @@ pub mod clock;
 mod program;
 pub mod secret;
 mod system;
+mod table;
 pub mod value;
 mod words;

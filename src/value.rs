@@ -1,5 +1,7 @@
 //! What a tag or an expression holds, and how far it can be trusted.
 
+mod json;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 

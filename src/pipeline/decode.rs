@@ -6,8 +6,9 @@ use std::io::Read as _;
 use bytesize::ByteSize;
 use encoding_rs::UTF_8;
 
-use super::{Pipeline, xml};
-use crate::document::{Failure, Interchange, LARGEST, Position, Stage};
+use super::split::line_of;
+use super::{Pipeline, json, xml};
+use crate::document::{Failure, Interchange, LARGEST, Origin, Position, Stage};
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
@@ -31,13 +32,30 @@ pub fn decode(pipeline: &Pipeline, interchange: &Interchange) -> Result<String, 
     }
     let stated = pipeline.encoding.filter(|_| is_whole);
     let (text, encoding, faulty) = xml::declared_encoding(&bytes).or(stated).unwrap_or(UTF_8).decode(&bytes);
-    let fault = text.find(|c| c == '\0' || (faulty && c == char::REPLACEMENT_CHARACTER));
-    let Some(at) = fault else { return Ok(text.into_owned()) };
-    let reason = format!(
-        "this is not {} text; set `encoding` to what the sender uses, such as \"windows-1252\" or \"utf-16le\"",
-        encoding.name()
-    );
-    Err(failure(reason).at(Position { document: 0, line: super::split::line_of(&text, at) }))
+    let fault = |at: usize, reason: String| failure(reason).at(Position { document: 0, line: line_of(&text, at) });
+    let (content, tail) = text.split_at(terminator(&text));
+    if let Some(at) = content.find(|c| c == '\0' || (faulty && c == char::REPLACEMENT_CHARACTER)) {
+        let help = "set `encoding` to what the sender uses, such as \"windows-1252\" or \"utf-16le\"";
+        return Err(fault(at, format!("this is not {} text; {help}", encoding.name())));
+    }
+    // A power cut leaves zeros where the end of a file should be. JSON and XML show for themselves that they are whole.
+    let is_padded_file = matches!(interchange.origin, Origin::File { .. }) && tail.matches('\0').count() > 1;
+    if is_padded_file && !json::is_whole(content) && !content.trim_start().starts_with('<') {
+        return Err(fault(
+            content.len(),
+            "it ends in NUL bytes, as a file does that was not written to its end".into(),
+        ));
+    }
+    let (length, mut text) = (content.len(), text.into_owned());
+    text.truncate(length);
+    Ok(text)
+}
+
+/// Where the text ends: before the NUL of a C string or a buffer, or the Ctrl-Z of DOS.
+fn terminator(text: &str) -> usize {
+    const MARKS: [char; 2] = ['\0', '\x1a'];
+    let tail = text.trim_end_matches(|c: char| MARKS.contains(&c) || c.is_whitespace()).len();
+    text[tail..].find(MARKS).map_or(text.len(), |at| tail + at)
 }
 
 fn expand(bytes: &[u8]) -> Result<Vec<u8>, Failure> {

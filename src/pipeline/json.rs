@@ -25,7 +25,7 @@ fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty())
 }
 
-fn is_whole(text: &str) -> bool {
+pub fn is_whole(text: &str) -> bool {
     serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
@@ -74,7 +74,7 @@ fn field<'a>(object: &'a str, name: &str) -> Option<&'a str> {
 }
 
 pub fn read(text: &str) -> Result<Value, String> {
-    serde_json::from_str(text).map(Value::from_json).map_err(|cause| match cause.to_string() {
+    Value::parse_json(text).map_err(|cause| match cause.to_string() {
         why if why.starts_with("recursion limit") => format!("it nests deeper than the limit of {DEEPEST}"),
         why => format!("it is not well-formed JSON: {why}"),
     })

@@ -4,6 +4,7 @@
 //! the resolver, which a run is handed as a function.
 
 mod csv;
+mod decimals;
 mod decode;
 mod duplicates;
 mod json;
@@ -16,7 +17,6 @@ mod stages;
 mod time;
 mod xml;
 
-pub use csv::{SEPARATORS, bare, csv_reader, may_be_grouped};
 pub use run::{Progress, Run};
 pub use schema::Schema;
 pub use settings::{Csv, Disassembler, ErrorsTo, ExactlyOnce, Party, Pipeline, Resolver, Time, Transport};

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use jiff::Timestamp;
-use serde_json::json;
 
 use super::decode::decode;
 use super::duplicates::{Check, Question, Status, Verdict};
@@ -16,6 +15,7 @@ use crate::catalog::SourceIndex;
 use crate::document::{Failure, Interchange, Origin, Outcome, SetAside, Stage};
 use crate::message::new_uuid;
 use crate::notification::{Maker, Rules, Subject};
+use crate::value::Value;
 
 /// A step ends when its outcomes reach this size.
 const STEP: usize = 512 << 10;
@@ -82,7 +82,7 @@ impl Run {
     pub fn step(&mut self, now: Timestamp, ask: Ask<'_>) -> Progress {
         self.stages.now = now;
         let Stages { pipeline, interchange, .. } = &self.stages;
-        let begin = || Split::new(decode(pipeline, interchange)?, &pipeline.disassemblers, interchange.lone.is_some());
+        let begin = || Split::new(decode(pipeline, interchange)?, &pipeline.disassemblers, interchange);
         match self.split.take().map_or_else(begin, Ok) {
             Ok(mut split) => {
                 let progress = self.go_on(&mut split, ask);
@@ -171,14 +171,16 @@ impl Run {
             Origin::Mqtt { .. } => "mqtt",
             Origin::Event { .. } => "opcua",
         };
-        let question = json!({
-            "documentTypeName": document.kind,
-            "redeliveryCount": about.redelivery_count,
-            "uuid": about.id,
-            "document": serde_json::to_value(&document.read).unwrap_or_default(),
-            "transport": transport,
-            "triggerName": self.rules.first_taker(self.source, document.kind.as_deref()),
-        });
+        let text = |text: Option<Arc<str>>| text.map_or(Value::Null, Value::Text);
+        let fields = [
+            ("documentTypeName", text(document.kind.clone())),
+            ("redeliveryCount", Value::Int(about.redelivery_count.into())),
+            ("uuid", text(about.id.map(Arc::from))),
+            ("document", document.read.clone()),
+            ("transport", Value::Text(transport.into())),
+            ("triggerName", text(self.rules.first_taker(self.source, document.kind.as_deref()).cloned())),
+        ];
+        let question = Value::Struct(fields.map(|(name, value)| (name.into(), value)).into()).to_json();
         // A program is slow, so a step holds only a few questions, and a reload need not wait for them all.
         self.size += STEP / 16;
         let answer = ask(resolver, &format!("{question}\n")).and_then(|answer| {

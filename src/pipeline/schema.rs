@@ -4,7 +4,7 @@
 
 use serde_json::Value as Json;
 
-use super::csv::may_be_grouped;
+use super::decimals::Wanted;
 use crate::expr::decimal;
 use crate::value::Value;
 
@@ -30,7 +30,8 @@ impl Schema {
     }
 
     pub fn check(&self, document: &Value) -> Result<(), String> {
-        let json = serde_json::to_value(document).map_err(|cause| cause.to_string())?;
+        // An integer of more than 64 bits is checked as the nearest float.
+        let json = serde_json::to_value(document).unwrap_or_else(|_| document.to_json_value());
         self.validator.validate(&json).map_err(|cause| match cause.instance_path().as_str() {
             "" => cause.to_string(),
             path => format!("`{}`: {cause}", path[1..].replace('/', ".")),
@@ -42,17 +43,13 @@ impl Schema {
         self.typed(document, vec![&self.json], false).unwrap_or_default()
     }
 
-    /// A field for which the schema wants a number, and whose point may only set the thousands apart.
-    pub fn ambiguous<'a>(&self, row: &'a Value, written: &str) -> Option<&'a str> {
-        let Value::Struct(fields) = row else { return None };
-        let is_doubtful = |name: &str, text: &str| {
-            let views = self.views(property(&self.views(vec![&self.json]), name));
-            may_be_grouped(text, '.') && written.contains(text) && is_number(&views) && !allows(&views, "string")
-        };
-        fields.iter().find_map(|(name, value)| match value {
-            Value::Text(text) if is_doubtful(name, text) => Some(&**text),
-            _ => None,
-        })
+    /// What a field of a CSV row is to be.
+    pub(super) fn wants(&self, field: &str) -> Wanted {
+        match self.views(property(&self.views(vec![&self.json]), field)) {
+            views if allows(&views, "string") => Wanted::Text,
+            views if is_number(&views) => Wanted::Number,
+            _ => Wanted::Unknown,
+        }
     }
 
     /// `None` for an empty cell that can be no value, so that its field is absent.

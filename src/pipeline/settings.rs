@@ -42,7 +42,7 @@ pub enum Disassembler {
 pub struct Csv {
     pub delimiter: Option<u8>,
     pub decimal_comma: Option<bool>,
-    pub skip_lines: usize,
+    pub skip_lines: Option<usize>,
     /// The names of the columns, for text that has no heading.
     pub columns: Option<Vec<String>>,
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytesize::ByteSize;
 
 use super::{Csv, Disassembler, LARGEST_DOCUMENT, MOST_DOCUMENTS, csv, json, xml};
-use crate::document::{Failure, Position, Stage};
+use crate::document::{Failure, Interchange, Origin, Position, Stage};
 use crate::value::Value;
 
 const EVERY_FORMAT: &[Disassembler] =
@@ -38,7 +38,9 @@ impl Spans {
 pub enum Format {
     Json,
     Xml,
-    Csv(Box<csv::Table>),
+    Csv(Box<csv::Sheet>),
+    /// An MQTT payload such as `21.5` or `ON`.
+    Bare,
 }
 
 pub struct Split {
@@ -74,12 +76,26 @@ fn line_ends(bytes: &[u8]) -> u32 {
     bytes.iter().enumerate().filter(ends).count() as u32
 }
 
+/// One line that is in no format. Where formats are listed, it must be a JSON value, and JSON one of them.
+fn is_bare(text: &str, disassemblers: &[Disassembler]) -> bool {
+    let takes_json = disassemblers.iter().any(|it| matches!(it, Disassembler::Json { envelope: None }));
+    let is_one_value = !text.contains(['\n', '\r']) && !text.starts_with('<') && !json::begins_like_json(text);
+    is_one_value && (disassemblers.is_empty() || (takes_json && json::is_whole(text)))
+}
+
 impl Split {
-    /// The first disassembler that recognises the text takes it. A `lone` document has lost its envelope.
-    pub fn new(text: String, disassemblers: &[Disassembler], lone: bool) -> Result<Self, Failure> {
+    /// The first disassembler that recognises the text takes it.
+    pub fn new(text: String, disassemblers: &[Disassembler], interchange: &Interchange) -> Result<Self, Failure> {
         if text.trim().is_empty() {
             return Err(failure("it is empty"));
         }
+        if matches!(interchange.origin, Origin::Mqtt { .. }) && is_bare(text.trim(), disassemblers) {
+            let mut spans = Spans::default();
+            spans.push_slice(&text, text.trim())?;
+            return Ok(Self { text, format: Format::Bare, spans, next: 0, counted: (0, 1) });
+        }
+        // A lone document has lost its envelope.
+        let lone = interchange.lone.is_some();
         let guessing = disassemblers.is_empty();
         let mut declined = Vec::new();
         let any_csv = [Disassembler::Csv(Csv::default())];
@@ -126,19 +142,21 @@ impl Split {
         match &mut self.format {
             Format::Json => json::read(text).map(|value| (value, None)),
             Format::Xml => xml::read(text).map(|(value, name)| (value, Some(name))),
-            Format::Csv(table) => table.read(text).map(|value| (value, None)),
+            Format::Csv(sheet) => sheet.read(&self.text, &piece.span).map(|value| (value, None)),
+            Format::Bare => {
+                let value = json::read(text).unwrap_or_else(|_| Value::Text(text.into()));
+                Ok((Value::Struct([("value".into(), value)].into()), None))
+            }
         }
         .map_err(failure)
     }
 
-    pub fn written(&self, piece: &Piece) -> &str {
-        &self.text[piece.span.clone()]
-    }
-
     /// Text from which the document can be read again, alone.
     pub fn alone(&self, piece: &Piece) -> Vec<u8> {
-        let heading = if let Format::Csv(table) = &self.format { table.heading.as_str() } else { "" };
-        [heading, self.written(piece)].concat().into()
+        match &self.format {
+            Format::Csv(sheet) => sheet.alone(&self.text, &piece.span).into(),
+            _ => self.text[piece.span.clone()].into(),
+        }
     }
 }
 

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::Pipeline;
+use super::decimals::Wanted;
 use super::split::{Format, Piece, Split, failure};
+use super::{Pipeline, Schema};
 use crate::document::{Failure, Interchange, Origin, Stage};
 use crate::expr::fields::FieldExpr;
 use crate::value::Value;
@@ -76,25 +77,26 @@ impl Stages {
     fn disassemble(&self, split: &mut Split, piece: &Piece) -> Result<(Value, Option<Arc<str>>), Failure> {
         let (mut read, element) = split.read(piece)?;
         let kind = self.kind(&read, element).map_err(failure)?;
-        if self.pipeline.schemas.is_empty() {
-            return Ok((read, kind));
+        let schema = self.schema(kind.as_ref())?;
+        if let Format::Csv(sheet) = split.format() {
+            let wanted = |field: &str| schema.map_or(Wanted::Unknown, |(_, schema)| schema.wants(field));
+            read = sheet.settle_numbers(read, wanted).map_err(failure)?;
         }
-        let Some((name, schema)) = self.pipeline.schemas.iter().find(|(name, _)| Some(name) == kind.as_ref()) else {
-            return Err(failure(match kind {
-                Some(kind) => format!("`schemas` has none for the type `{kind}`"),
-                None => "the document has no type to choose a schema by; set `document_type`".into(),
-            }));
-        };
-        if matches!(split.format(), Format::Csv(table) if table.has_decimal_commas)
-            && let Some(number) = schema.ambiguous(&read, split.written(piece))
-        {
-            return Err(failure(format!("`{number}` is ambiguous among numbers that have decimal commas")));
-        }
+        let Some((name, schema)) = schema else { return Ok((read, kind)) };
         if !matches!(split.format(), Format::Json) {
             read = schema.give_types(&read);
         }
         schema.check(&read).map_err(|why| failure(format!("it does not match the schema of `{name}`: {why}")))?;
         Ok((read, kind))
+    }
+
+    /// `None` where the source has no schemas.
+    fn schema(&self, kind: Option<&Arc<str>>) -> Result<Option<&(Arc<str>, Schema)>, Failure> {
+        match (self.pipeline.schemas.iter().find(|(name, _)| Some(name) == kind), kind) {
+            (found, _) if found.is_some() || self.pipeline.schemas.is_empty() => Ok(found),
+            (_, Some(kind)) => Err(failure(format!("`schemas` has none for the type `{kind}`"))),
+            (_, None) => Err(failure("the document has no type to choose a schema by; set `document_type`")),
+        }
     }
 
     /// With one schema and nothing else to go by, a document is of that schema's type.

@@ -1,7 +1,9 @@
 //! The time that a document tells.
 
+use std::ops::Range;
+
 use jiff::Timestamp;
-use jiff::civil::DateTime;
+use jiff::civil::Date;
 use jiff::fmt::strtime;
 
 use super::Time;
@@ -10,22 +12,44 @@ use crate::value::Value;
 /// As seconds this is in the year 5138, and as milliseconds in 1973.
 const MILLISECONDS_FROM: f64 = 1e11;
 
+/// As a spreadsheet counts days, these are the years from 1982 to 2091. As seconds they are within one day of 1970.
+const SPREADSHEET_DAYS: Range<f64> = 30_000.0..70_000.0;
+
 impl Time {
     /// A local time that a change of the clocks repeats is taken as the earlier one.
     pub(super) fn read(&self, value: &Value) -> Result<Timestamp, String> {
         let text = value.to_text();
-        let local = |time: DateTime| self.zone.to_timestamp(time);
-        match (value, &self.format) {
-            (Value::Time(time), _) => Ok(*time),
-            (_, Some(format)) => strtime::parse(format, text.trim())
-                .and_then(|parts| parts.to_timestamp().or_else(|_| local(parts.to_datetime()?)))
-                .map_err(|cause| format!("`{text}` is no time of the form `{format}`: {cause}")),
-            (_, None) => value
-                .as_f64()
-                .map_or_else(|| text.trim().parse().or_else(|_| local(text.trim().parse()?)), since_1970)
-                .map_err(|_| format!("`{text}` is not a time like 2027-01-02T09:00:00; give `time` a `format`")),
+        let text = text.trim();
+        let unknown = |_| format!("`{text}` is not a time like 2027-01-02T09:00:00; give `time` a `format`");
+        match (value, &self.format, value.as_f64()) {
+            (Value::Time(time), ..) => Ok(*time),
+            (_, Some(format), _) => self.formatted(text, format),
+            (_, None, Some(_)) if is_date_in_digits(text) => Err(format!(
+                "`{text}` looks like a date, and not like a count since 1970; give `time` a `format` such as \"%Y%m%d%H%M%S\""
+            )),
+            (_, None, Some(days)) if SPREADSHEET_DAYS.contains(&days) => {
+                Err(format!("`{text}` looks like a spreadsheet's count of days; have it written as a date"))
+            }
+            (_, None, Some(number)) => since_1970(number).map_err(unknown),
+            (_, None, None) => text.parse().or_else(|_| self.zone.to_timestamp(text.parse()?)).map_err(unknown),
         }
     }
+
+    fn formatted(&self, text: &str, format: &str) -> Result<Timestamp, String> {
+        let unfit = |cause| format!("`{text}` is no time of the form `{format}`: {cause}");
+        let parts = strtime::parse(format, text).map_err(unfit)?;
+        if let Some(year) = parts.year().filter(|year| *year < 1000) {
+            return Err(format!("`{text}` would be in the year {year}; a year of two digits is `%y` in `format`"));
+        }
+        parts.to_timestamp().or_else(|_| self.zone.to_timestamp(parts.to_datetime()?)).map_err(unfit)
+    }
+}
+
+/// `20270102`, with or without a time. As a count since 1970 it would be in 1970, 1976 or the 27th century.
+fn is_date_in_digits(text: &str) -> bool {
+    matches!(text.len(), 8 | 12 | 14)
+        && text.starts_with("20")
+        && text.get(..8).is_some_and(|date| Date::strptime("%Y%m%d", date).is_ok())
 }
 
 fn since_1970(number: f64) -> Result<Timestamp, jiff::Error> {

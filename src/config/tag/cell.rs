@@ -2,15 +2,15 @@
 
 use crate::config::item::loose_integer;
 use crate::config::{Data, Entry, Node, Place, Problems};
-pub use crate::pipeline::bare;
-use crate::pipeline::may_be_grouped;
+use crate::table::may_be_grouped;
 
-pub fn node(key: &str, text: &str, place: Place, separator: u8, problems: &Problems) -> Node {
+/// `points_may_group` says that a point may stand between thousands in this list.
+pub fn node(key: &str, text: &str, place: Place, points_may_group: bool, problems: &Problems) -> Node {
     let data = match key {
         "invalid" | "enum" | "meta" if text.starts_with(['[', '{']) => {
             Node::inline(text, &place, problems).map(|node| node.data).ok_or("this is no valid list or table".into())
         }
-        "scale" | "offset" | "deadband" => number(text, separator).map(Data::Loose),
+        "scale" | "offset" | "deadband" => number(text, points_may_group).map(Data::Loose),
         "invalid" => values(text, &place),
         "enum" => names(text, &place),
         _ => Ok(Data::Loose(text.into())),
@@ -22,10 +22,10 @@ pub fn node(key: &str, text: &str, place: Place, separator: u8, problems: &Probl
     Node { place, data }
 }
 
-/// Takes a decimal comma. A point is a decimal point, except that it may mark thousands where `;` separates cells.
-fn number(text: &str, separator: u8) -> Result<String, String> {
+/// Takes either decimal mark, as these columns hold only numbers.
+fn number(text: &str, points_may_group: bool) -> Result<String, String> {
     let text = text.replace('−', "-");
-    let marks: &[char] = if separator == b';' { &[',', '.'] } else { &[','] };
+    let marks: &[char] = if points_may_group { &[',', '.'] } else { &[','] };
     if let Some((whole, rest)) =
         text.split_once(marks).filter(|_| marks.iter().any(|mark| may_be_grouped(&text, *mark)))
     {
@@ -49,7 +49,9 @@ fn names(text: &str, place: &Place) -> Result<Data, String> {
     let separators: &[char] = if text.split(',').all(starts_pair) { &[';', '|', '\n', ','] } else { &[';', '|', '\n'] };
     let entry = |pair: &str| {
         let (number, name) = pair.split_once('=')?;
-        Some(Entry { key: number.trim().into(), place: place.clone(), node: Node::cell(bare(name), place.clone()) })
+        let name = name.trim();
+        let name = name.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).map_or(name, str::trim);
+        Some(Entry { key: number.trim().into(), place: place.clone(), node: Node::cell(name, place.clone()) })
     };
     let entries: Option<_> = text.split(separators).filter(|pair| !pair.trim().is_empty()).map(entry).collect();
     entries.map(Data::Table).ok_or_else(|| "write `enum` like 0=stopped; 1=running".into())

@@ -1,33 +1,24 @@
 //! `tags_file`: a spreadsheet's export, one tag a row.
-//!
-//! The heading is the first row with a `name` column, and shows which separator the file uses.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::cell;
-use crate::config::{File, Item, Keys, Node, Place, Problems, Shape, closest, files};
-use crate::pipeline::{SEPARATORS, csv_reader};
+use super::foreign::{Content, Verdict, judge};
+use crate::config::{File, Item, Keys, Node, Place, Problems, Shape, files};
+use crate::table::{Heading, Mark, Options, Row, Table, Unreadable};
 
-/// How far down the heading may stand.
-const TITLE_ROWS: usize = 100;
 const MOST_COLUMNS: usize = 1000;
 
-struct Row {
-    /// As a spreadsheet or an editor counts: from 1, with empty rows.
-    number: usize,
-    span: Range<usize>,
-    cells: csv::StringRecord,
-}
-
 struct Sheet<'a> {
-    file: Arc<File>,
-    separator: u8,
-    heading: Row,
+    file: &'a Arc<File>,
+    table: &'a Table,
+    heading: Row<'a>,
+    /// Semicolons or decimal commas suggest that a point may stand between thousands.
+    points_may_group: bool,
     problems: &'a Problems,
 }
 
-/// A column that is read: its position, its key and its heading's place.
+/// A column: its position, its key and its heading's place.
 type Column = (usize, String, Place);
 
 /// Hands over each tag with its row. `None` if some could not be.
@@ -35,37 +26,39 @@ pub fn read(item: Item<'_>, keys: Keys, declare: &mut impl FnMut(Item<'_>, Optio
     let path = item.path()?;
     let text = files::read_text(&path).map_err(|cause| item.unreadable(&cause)).ok()?;
     let file = File::new(path, text.replace("\r\n", "\n").replace('\r', "\n"));
-    let Some((separator, heading)) = heading(&file.text) else {
-        item.error(format_args!("{} has no heading with a `name` column", file.path.display()))
-            .help("above the tags goes a row that names the columns: `name`, and keys of a tag. Save it as CSV");
-        return None;
+    let heading = Heading::Known { key: "name", is_known: &|heading| is_key(&key_of(heading), keys) };
+    let table = Table::find(&file.text, Options { delimiter: None, skip_lines: None, heading });
+    let table = table.map_err(|why| refuse(item, &file, &why)).ok()?;
+    let has_commas = table.marks.iter().any(|mark| matches!(mark, Mark::Comma | Mark::Unclear));
+    let sheet = Sheet {
+        file: &file,
+        table: &table,
+        heading: table.heading(&file.text)?,
+        points_may_group: has_commas || table.reading.delimiter == b';',
+        problems: item.problems,
     };
-    let sheet = Sheet { file, separator, heading, problems: item.problems };
     let columns = sheet.columns(keys)?;
-    let rows = rows(&sheet.file.text, separator).filter(|row| row.number > sheet.heading.number);
-    rows.map(|row| sheet.tag(&row, &columns, keys, declare)).fold(Some(()), Option::and)
+    table.rows(&file.text).map(|row| sheet.tag(&row, &columns, keys, declare)).fold(Some(()), Option::and)
 }
 
-fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
-    let mut reader = csv_reader(text.as_bytes(), separator);
-    let (mut end, mut number) = (0, 0);
-    std::iter::from_fn(move || {
-        let mut cells = csv::StringRecord::new();
-        reader.read_record(&mut cells).ok().filter(|more| *more)?;
-        let from = std::mem::replace(&mut end, reader.position().byte() as usize);
-        let empty_rows = text[from..end].bytes().take_while(|byte| *byte == b'\n').count();
-        number += empty_rows + 1;
-        Some(Row { number, span: from + empty_rows..from + text[from..end].trim_end_matches('\n').len(), cells })
-    })
-}
-
-/// Of the rows with a `name` cell, the fullest. Excel's `sep=;` line is one more title.
-fn heading(text: &str) -> Option<(u8, Row)> {
-    let named = |row: &Row| row.cells.iter().any(|cell| cell::bare(cell).eq_ignore_ascii_case("name"));
-    let candidates = SEPARATORS
-        .into_iter()
-        .flat_map(|separator| rows(text, separator).take(TITLE_ROWS).filter(named).map(move |row| (separator, row)));
-    candidates.min_by_key(|(_, row)| std::cmp::Reverse(row.filled()))
+fn refuse(item: Item<'_>, file: &File, why: &Unreadable) {
+    let path = file.path.display();
+    match why {
+        Unreadable::Ambiguous([first, second]) => {
+            let [one, other] = [first, second].map(|reading| char::from(reading.delimiter));
+            let help = if one == other {
+                "remove the line that is no heading, or put all tags under one heading".into()
+            } else {
+                format!("begin the file with the line `sep={one}` or `sep={other}`")
+            };
+            item.error(format_args!("{path} has two readings: {first}, or {second}")).help(help)
+        }
+        // Rows are judged here, so the reader refuses only a heading that is too wide.
+        Unreadable::Unexplained { .. } => item.error(format_args!("{path} has more than {MOST_COLUMNS} columns")),
+        Unreadable::NoTable => item
+            .error(format_args!("{path} has no heading with a `name` column"))
+            .help("above the tags goes a row that names the columns: `name`, and keys of a tag. Save it as CSV"),
+    };
 }
 
 /// The part after `meta.` keeps its letter case, unless the heading's own was changed.
@@ -73,65 +66,89 @@ fn key_of(heading: &str) -> String {
     if heading.starts_with("meta.") { heading.into() } else { heading.to_lowercase() }
 }
 
-impl Row {
-    fn cell(&self, column: usize) -> &str {
-        self.cells.get(column).map_or("", cell::bare)
-    }
+fn is_key(key: &str, keys: Keys) -> bool {
+    key == "name" || key.starts_with("meta.") || keys.iter().copied().flatten().any(|known| known.name == key)
+}
 
-    fn filled(&self) -> usize {
-        self.cells.iter().filter(|cell| !cell::bare(cell).is_empty()).count()
-    }
+/// The heading may stand again, above each part of a list.
+fn is_heading(row: &Row, columns: &[Column]) -> bool {
+    columns.iter().all(|(column, key, _)| row.cell(*column).eq_ignore_ascii_case(key))
 }
 
 impl Sheet<'_> {
     fn place(&self, row: &Row, column: usize) -> Place {
-        let (line, text) = (&self.file.text[row.span.clone()], row.cell(column));
-        // Quotes only lengthen a row, so the cell starts no earlier than this.
-        let least = line.floor_char_boundary(row.cells.range(column).map_or(0, |range| range.start) + column);
-        let start = line[least..].find(text).filter(|_| !text.is_empty()).map(|at| row.span.start + least + at);
-        self.file.place(start.map_or(row.span.clone(), |start| start..start + text.len()))
+        let cell = row.cells.get(column).filter(|cell| !cell.text.is_empty());
+        self.file.place(cell.map_or(&row.span, |cell| &cell.span).clone())
     }
 
-    /// The `name` column comes first.
+    /// The columns that are read. `name` comes first.
     fn columns(&self, keys: Keys) -> Option<Vec<Column>> {
         let (errors, whole_row) = (self.problems.error_count(), self.file.place(self.heading.span.clone()));
-        let keys = || keys.iter().copied().flatten();
-        let is_key = |key: &str| key == "name" || key.starts_with("meta.") || keys().any(|known| known.name == key);
-        let titled = (0..self.heading.cells.len()).filter(|column| !self.heading.cell(*column).is_empty());
-        if titled.clone().count() > MOST_COLUMNS {
+        if self.heading.filled > MOST_COLUMNS {
             self.problems.error(&whole_row, format_args!("a tag list has at most {MOST_COLUMNS} columns"));
             return None;
         }
-        let all = titled.map(|column| (column, key_of(self.heading.cell(column)), self.place(&self.heading, column)));
-        let (mut columns, others): (Vec<Column>, Vec<Column>) = all.partition(|(_, key, _)| is_key(key));
+        let column = |column| (column, key_of(self.heading.cell(column)), self.place(&self.heading, column));
+        let all = (0..self.heading.cells.len()).map(column);
+        let (mut columns, others): (Vec<Column>, Vec<Column>) = all.partition(|(_, key, _)| is_key(key, keys));
         columns.sort_by_key(|(_, key, _)| (key != "name", key.clone()));
         for pair in columns.windows(2).filter(|pair| pair[0].1 == pair[1].1) {
             self.problems.error(&pair[1].2, format_args!("two columns are named `{}`", pair[1].1));
         }
-        let absent = || keys().filter(|key| columns.iter().all(|(_, name, _)| name != key.name));
-        others.iter().for_each(|column| self.unknown(column, absent().map(|key| key.name).collect()));
-        for key in absent().filter(|key| key.required && self.problems.error_count() == errors) {
+        let absent =
+            || keys.iter().copied().flatten().filter(|key| columns.iter().all(|(_, name, _)| name != key.name));
+        let contents = if others.is_empty() { Vec::new() } else { self.contents(&columns) };
+        let (absent_names, mut misspelt) = (Vec::from_iter(absent().map(|key| key.name)), Vec::new());
+        for column @ (at, heading, _) in &others {
+            let verdict = judge(heading, contents[*at], &absent_names);
+            if let Verdict::Misspelt(key) = verdict {
+                misspelt.push(key);
+            }
+            self.foreign(column, contents[*at], &verdict);
+        }
+        for key in absent().filter(|key| key.required && !misspelt.contains(&key.name)) {
             self.problems.error(&whole_row, format_args!("there is no `{}` column", key.name)).help(key.help);
         }
         (self.problems.error_count() == errors).then_some(columns)
     }
 
-    /// To ignore `Byte order` or `scal` would give wrong values.
-    fn unknown(&self, (column, heading, place): &Column, absent: Vec<&str>) {
-        let written = self.heading.cell(*column);
-        let word = |key: &&str| heading.split(|c: char| !c.is_alphabetic()).any(|word| word == *key);
-        let ending = |key: &&str| key.len() > 3 && heading.ends_with(key);
-        match closest(heading, absent.iter().copied())
-            .or_else(|| absent.into_iter().find(|key| word(key) || ending(key)))
-        {
-            Some(key) => self
+    /// What each column holds in the rows of tags.
+    fn contents(&self, columns: &[Column]) -> Vec<Content> {
+        let mut contents = vec![Content::Empty; self.heading.cells.len()];
+        for row in self.table.rows(&self.file.text).filter(|row| row.filled > 1 && !is_heading(row, columns)) {
+            for (content, cell) in contents.iter_mut().zip(row.texts()) {
+                *content = Content::of(cell).max(*content);
+            }
+        }
+        contents
+    }
+
+    fn foreign(&self, (column, heading, place): &Column, content: Content, verdict: &Verdict) {
+        let (written, note) = (self.heading.cell(*column), format!("`meta.{}`", heading.replace(' ', "_")));
+        let nameless = format!("column {} has no heading", column + 1);
+        match verdict {
+            // Rows are often numbered in the first column.
+            _ if heading.is_empty() && (content == Content::Empty || *column == 0) => return,
+            Verdict::MayChangeValues(_) if heading.is_empty() => self
+                .problems
+                .error(place, format_args!("{nameless}, and may change what values mean"))
+                .help("name it or remove it. A cell that holds the separator, as in 0,1, goes in quotes"),
+            _ if heading.is_empty() => self.problems.warning(place, format_args!("{nameless}, and is ignored")),
+            Verdict::Misspelt(key) => self
                 .problems
                 .error(place, format_args!("the column `{written}` looks like a misspelt `{key}`"))
-                .help(format_args!("name it `{key}`, or `meta.{}` if it is only a note", heading.replace(' ', "_"))),
-            None => self
+                .help(format_args!("name it `{key}`, or {note} if it is only a note")),
+            Verdict::MayChangeValues(advice) => self
+                .problems
+                .error(
+                    place,
+                    format_args!("the column `{written}` may change what values mean, and is no key of a tag"),
+                )
+                .help(format_args!("{advice}. If it is only a note, name it {note}")),
+            Verdict::Harmless => self
                 .problems
                 .warning(place, format_args!("the column `{written}` is no key of a tag, and is ignored"))
-                .help(format_args!("name it `meta.{}` to use it in messages", heading.replace(' ', "_"))),
+                .help(format_args!("name it {note} to use it in messages")),
         };
     }
 
@@ -143,37 +160,33 @@ impl Sheet<'_> {
         declare: &mut impl FnMut(Item<'_>, Option<usize>),
     ) -> Option<()> {
         let ((name_column, ..), others) = columns.split_first()?;
-        let (name, whole_row) = (row.cell(*name_column), self.file.place(row.span.clone()));
+        let (name, whole_row, number) = (row.cell(*name_column), self.file.place(row.span.clone()), row.start.number);
         let filled = || others.iter().filter(|(column, ..)| !row.cell(*column).is_empty());
         if let Some((message, help)) = self.flaw(row, name.is_empty() && filled().next().is_some()) {
-            self.problems.error(&whole_row, format_args!("row {} {message}", row.number)).help(help);
+            self.problems.error(&whole_row, format_args!("row {number} {message}")).help(help);
             return None;
         }
-        if name.is_empty() || columns.iter().all(|(column, key, _)| row.cell(*column).eq_ignore_ascii_case(key)) {
+        if name.is_empty() || is_heading(row, columns) {
             return Some(());
         }
-        if row.filled() == 1 {
-            self.problems.warning(&whole_row, format_args!("row {} holds one text alone, and is ignored", row.number));
+        if row.filled == 1 {
+            self.problems.warning(&whole_row, format_args!("row {number} holds one text alone, and is ignored"));
             return Some(());
         }
         let cells = filled().map(|(column, key, heading)| {
-            (
-                key.as_str(),
-                heading,
-                cell::node(key, row.cell(*column), self.place(row, *column), self.separator, self.problems),
-            )
+            let (text, place) = (row.cell(*column), self.place(row, *column));
+            (key.as_str(), heading, cell::node(key, text, place, self.points_may_group, self.problems))
         });
         let node = Node::row(whole_row, cells);
-        declare(Item::new(name, &node, Shape::Table(keys), self.problems), Some(row.number));
+        declare(Item::new(name, &node, Shape::Table(keys), self.problems), Some(number));
         Some(())
     }
 
     /// What shows that a row's cells are not where they belong.
     fn flaw(&self, row: &Row, nameless: bool) -> Option<(&'static str, &'static str)> {
-        let written = &self.file.text[row.span.clone()];
-        if written.contains('\n') && written.matches('"').count() % 2 == 1 {
+        if row.has_open_quote {
             Some(("has a quote that is never closed", "close it, or write a quote within a quoted cell as \"\""))
-        } else if (self.heading.cells.len()..row.cells.len()).any(|column| !row.cell(column).is_empty()) {
+        } else if row.width > self.heading.count {
             Some(("has more cells than the heading", "a cell that holds the separator, as in 0,1, goes in quotes"))
         } else {
             nameless.then_some(("has no name", "fill in its `name`, or remove the row"))

@@ -1,8 +1,36 @@
 //! Files as benches and spreadsheets write them.
 
+use plantpost::document::Origin;
 use serde_json::json;
 
-use super::read;
+use super::{Rig, Seen, TESTED, read};
+
+fn csv(options: &str) -> String {
+    format!("disassemble = [{{ format = 'csv', {options} }}]\n")
+}
+
+/// What one file comes to under a schema with these properties.
+fn read_typed(keys: &str, properties: &serde_json::Value, text: &str) -> Seen {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("typed.json");
+    std::fs::write(&path, json!({"properties": properties}).to_string()).unwrap();
+    read(&format!("{keys}\nschemas.R = {path:?}"), text)
+}
+
+fn publish(keys: &str, payload: &str) -> Seen {
+    let origin = Origin::Mqtt { topic: "t".into(), duplicate: Some(false), uuid: None, redelivery_count: None };
+    Rig::new(keys, TESTED).from(origin, payload)
+}
+
+/// Checks every case before it fails, so that one run shows all that differ.
+#[track_caller]
+fn assert_documents(cases: &[(&str, serde_json::Value)]) {
+    let seen = cases.iter().map(|(text, expected)| (text, expected, read("", text)));
+    let wrong = seen.filter(|(_, expected, seen)| seen.data() != **expected || !seen.set_aside.is_empty());
+    let wrong: Vec<_> =
+        wrong.map(|(text, _, seen)| format!("{text:?}: {} {:?}", seen.data(), seen.set_aside)).collect();
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
 
 fn utf_16(text: &str) -> Vec<u8> {
     format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
@@ -13,7 +41,6 @@ fn every_way_to_write_a_table_gives_the_same_documents() {
     let clean = json!([{"serial": "007", "who": "Jürgen", "torque": "4.5"}, {"serial": "008", "who": "Åsa", "torque": "1250.25"}]);
     let plain = "serial,who,torque\n007,Jürgen,4.5\n008,Åsa,1250.25\n";
     let german = "serial;who;torque\r\n007;Jürgen;4,5\r\n008;Åsa;1.250,25\r\n";
-    let csv = |options: &str| format!("disassemble = [{{ format = 'csv', {options} }}]");
     let cases: [(String, Vec<u8>); 13] = [
         (String::new(), plain.into()),
         (String::new(), format!("\u{feff}{german}").into()),
@@ -22,7 +49,7 @@ fn every_way_to_write_a_table_gives_the_same_documents() {
         (String::new(), plain.replace('\n', "\r").into()),
         (String::new(), format!("sep=;\nShift report, line 3;;\n\n;;\n{german};;\n").into()),
         (String::new(), plain.replace(',', " , ").replace('\n', ",\n\n").into()),
-        (String::new(), "serial,who,torque\n=\"007\",\"Jürgen\",\"4,5\"\nserial,who,torque\n008,Åsa,1250.25".into()),
+        (String::new(), "serial,who,torque\n=\"007\",\"Jürgen\",\"4.5\"\nserial,who,torque\n008,Åsa,1250.25".into()),
         (csv("skip_lines = 2"), format!("[Bench]\nOperator;Ann\n{german}").into()),
         (csv("columns = ['serial', 'who', 'torque']"), "007|Jürgen|4.5\n008|Åsa|1250.25".into()),
         (String::new(), clean.to_string().into()),
@@ -73,11 +100,10 @@ fn a_schema_gives_text_its_types() {
 
 #[test]
 fn what_could_be_read_two_ways_is_refused_with_the_cause() {
-    let cases: [(&str, &[u8], &str); 9] = [
-        ("", b"Operator;Ann\nserial;who;torque\n007;Bo;4,5\n", "set `skip_lines`"),
+    let cases: [(&str, &[u8], &str); 8] = [
+        ("", b"Operator;Ann\npart;who;verdict\nlid;Bo;ok\n", "set `skip_lines`"),
         ("", b"serial,torque\n007,4,5\n008,4,75\n", "decimal commas"),
         ("", b"007,4.5\n008,4.75\n", "name the `columns`"),
-        ("", b"a,b,a\n1,2,3\n", "two columns are named `a`"),
         ("", b"hello, world", "no rows"),
         ("", b"a,b\n1,2\n3,J\xfcrgen\n", "line 3: this is not UTF-8 text; set `encoding`"),
         ("", &super::stages::gzip(b"{}"), "decode = [\"gzip\"]"),
@@ -87,4 +113,185 @@ fn what_could_be_read_two_ways_is_refused_with_the_cause() {
     for (keys, bytes, reason) in cases {
         read(keys, bytes).is(0, &[reason]);
     }
+}
+
+#[test]
+fn a_delimiter_within_text_or_numbers_does_not_divide_cells() {
+    assert_documents(&[
+        (
+            "at;text\n07:00:01;Fan 1, hot, hall 2\n07:00:02;Fan 2, hot, hall 2\n",
+            json!([{"at": "07:00:01", "text": "Fan 1, hot, hall 2"}, {"at": "07:00:02", "text": "Fan 2, hot, hall 2"}]),
+        ),
+        (
+            "who;roles\nAnn;set,check,sign\nBo;pack,ship,count\n",
+            json!([{"who": "Ann", "roles": "set,check,sign"}, {"who": "Bo", "roles": "pack,ship,count"}]),
+        ),
+        ("s;kN\n0,1;2,5\n0,2;2,75\n", json!([{"s": "0.1", "kN": "2.5"}, {"s": "0.2", "kN": "2.75"}])),
+        ("Time, s;Force, N\n0,1;2,5\n", json!([{"Time, s": "0.1", "Force, N": "2.5"}])),
+        ("Report, hall 2\nn;kN\n1;2,5\n2;3,5\n", json!([{"n": "1", "kN": "2.5"}, {"n": "2", "kN": "3.5"}])),
+        ("n, text\n1, \"hot, dry\"\n", json!([{"n": "1", "text": "hot, dry"}])),
+    ]);
+}
+
+#[test]
+fn lines_above_the_table_are_no_documents() {
+    let curve = json!([{"Travel": "0", "Load": "2.5"}, {"Travel": "1", "Load": "3.5"}]);
+    let above =
+        ["Batch;B-4\nRig;R-1\n\n", "Batch;4711\nLength;50,5;mm\n;\n", "Tensile test; hall 2\n", "Rig;R-1\n\n[Data]\n"];
+    let texts = above.map(|above| format!("{above}Travel;Load\n0;2,5\n1;3,5\n"));
+    assert_documents(&texts.each_ref().map(|text| (text.as_str(), curve.clone())));
+    assert_documents(&[
+        ("Operator;Ann\nserial;who;kN\n007;Bo;4,5\n", json!([{"serial": "007", "who": "Bo", "kN": "4.5"}])),
+        ("Travel;Load\nmm;kN\n0;2\n", json!([{"Travel": "mm", "Load": "kN"}, {"Travel": "0", "Load": "2"}])),
+        ("id;kN\n\nA1;error\nA2;2\n", json!([{"id": "A1", "kN": "error"}, {"id": "A2", "kN": "2"}])),
+    ]);
+}
+
+#[test]
+fn a_file_with_two_readings_is_suspended_with_both_and_the_key_that_settles_it() {
+    let text = "a,b;c\nx,y;z\n";
+    read("", text).is(0, &["two readings: `;` between cells and the heading in line 1, or `,` between cells and"]);
+    read("", text).is(0, &["set `delimiter`"]);
+    assert_eq!(read(&csv("delimiter = ','"), text).data(), json!([{"a": "x", "b;c": "y;z"}]));
+    assert_eq!(read("", format!("sep=;\n{text}")).data(), json!([{"a,b": "x,y", "c": "z"}]));
+
+    let text = "Batch;B-4\nTravel;Load\n0;2\n";
+    read("", text).is(0, &["the heading in line 2; set `skip_lines` to 0 or 1"]);
+    assert_eq!(read(&csv("skip_lines = 1"), text).data(), json!([{"Travel": "0", "Load": "2"}]));
+    read(&csv("skip_lines = 0"), text).is(2, &[]);
+}
+
+#[test]
+fn a_file_that_is_not_one_table_under_a_heading_delivers_nothing() {
+    for (text, reason) in [
+        ("A17,ok\nA18,ok\n", "name the `columns`"),
+        ("07:00:01;Fan, hot\n07:00:02;Pump, dry\n", "name the `columns`"),
+        ("Travel;Load\n0;2\n1;3\n\nTime;Heat\n0;20\n", "line 5: a second table"),
+        ("part,low,high\nlid,1,2\n\nverdict,count\nok,1\n", "line 4: a second table"),
+        ("a,b\n1,\"x\n2,\"y\n", "line 2: a quote is opened"),
+    ] {
+        read("recoverable = true", text).is(0, &[reason]);
+    }
+}
+
+#[test]
+fn commas_become_points_only_where_the_file_shows_decimal_commas() {
+    assert_documents(&[
+        ("pins,ohms\n\"5,6\",0.75\n", json!([{"pins": "5,6", "ohms": "0.75"}])),
+        ("pins;ohms\n5,6;0.75\n", json!([{"pins": "5,6", "ohms": "0.75"}])),
+        ("net,pins\nA,\"5,6\"\n", json!([{"net": "A", "pins": "5,6"}])),
+        ("net,ohms\nA,\"5,6\"\nB,\"0,75\"\n", json!([{"net": "A", "ohms": "5.6"}, {"net": "B", "ohms": "0.75"}])),
+        ("pins;ohms\n5,6;2,5\n1,2,8;3\n", json!([{"pins": "5,6", "ohms": "2.5"}, {"pins": "1,2,8", "ohms": "3"}])),
+        ("a\tb\n1,250\t2,5\n", json!([{"a": "1.250", "b": "2.5"}])),
+        ("a\tb\n1,250\t2\n", json!([{"a": "1,250", "b": "2"}])),
+    ]);
+}
+
+#[test]
+fn thousands_are_read_once_the_decimal_mark_is_stated() {
+    let types = json!({"order": {"type": "string"}, "count": {"type": "integer"}, "kN": {"type": "number"}});
+    let german = "order;count;kN\n100.200;3.500;2,5\n";
+    let expected = json!([{"order": "100.200", "count": 3500, "kN": 2.5}]);
+    assert_eq!(read_typed(&csv("decimal = ','"), &types, german).data(), expected);
+    let english = "order,count,kN\n100.200,\"3,500\",2.5\n";
+    assert_eq!(read_typed(&csv("decimal = '.'"), &types, english).data(), expected);
+    read_typed("", &types, german).is(0, &["`3.500` is ambiguous"]);
+
+    let text = "host;count;kN\n192.168.100.200;3.500;2,5\n";
+    read("", text).is(0, &["set `decimal`"]);
+    assert_eq!(
+        read(&csv("decimal = ','"), text).data(),
+        json!([{"host": "192.168.100.200", "count": "3500", "kN": "2.5"}])
+    );
+}
+
+#[test]
+fn missing_last_cells_are_empty_and_a_repeated_name_is_numbered() {
+    assert_documents(&[
+        (
+            "id\tmm\tnote\nP1\t2\nP2\t3\tx\n",
+            json!([{"id": "P1", "mm": "2", "note": ""}, {"id": "P2", "mm": "3", "note": "x"}]),
+        ),
+        ("id,note\nP1\nP2,x\n", json!([{"id": "P1", "note": ""}, {"id": "P2", "note": "x"}])),
+        ("id,mm,note\nP1,2\n", json!([{"id": "P1", "mm": "2", "note": ""}])),
+        ("min,unit,max,unit\n1,A,2,mA\n", json!([{"min": "1", "unit": "A", "max": "2", "unit_2": "mA"}])),
+        ("a,a,a_2,a\n1,2,3,4\n", json!([{"a": "1", "a_3": "2", "a_2": "3", "a_4": "4"}])),
+    ]);
+}
+
+#[test]
+fn a_row_that_was_cut_off_and_a_footer_are_no_documents() {
+    for (last, reason) in
+        [("P2,3", "cut off"), ("P2,3,\"x", "cut off"), ("End\n", "1 cell"), ("Result,PASS\n", "2 cells")]
+    {
+        let text = format!("id,mm,note\nP1,2,x\n{last}");
+        read("", &text).is(0, &[reason]);
+        read("recoverable = true", &text).is(1, &[reason]);
+    }
+}
+
+#[test]
+fn a_long_whole_number_keeps_every_digit() {
+    let card = r#"{"card":89440100009876543219}"#;
+    for keys in ["", "map = { card = 'doc.card' }", "schemas.R = 'any.json'"] {
+        assert_eq!(read(keys, card).messages[0].content, card, "{keys}");
+    }
+    let typed = read_typed("", &json!({"card": {"type": "integer"}}), "<R card='89440100009876543219'/>");
+    assert_eq!(typed.messages[0].content, card);
+    let two = r#"[{"card": 89440100009876543218}, {"card": 89440100009876543219}]"#;
+    read("exactly_once = { id = 'doc.card', history = '1h' }", two).is(2, &[]);
+}
+
+#[test]
+fn a_time_that_would_land_in_the_wrong_century_is_suspended() {
+    let keys = |format: &str| format!("time = {{ from = 'doc.at', zone = 'UTC', {format} }}");
+    let text = "id,at\nP1,03/04/27 09:00\n";
+    read(&keys("format = '%d/%m/%Y %H:%M'"), text).is(0, &["`%y`"]);
+    assert_eq!(read(&keys("format = '%d/%m/%y %H:%M'"), text).messages[0].time.to_string(), "2027-04-03T09:00:00Z");
+    for at in ["20270403", "20270403090000", "46480.375"] {
+        read(&keys(""), format!(r#"{{"at": {at}}}"#)).is(0, &["looks like"]);
+    }
+    assert_eq!(read(&keys(""), r#"{"at": 1806742800}"#).messages[0].time.to_string(), "2027-04-03T09:00:00Z");
+}
+
+#[test]
+fn a_bare_mqtt_payload_is_one_document_with_a_value() {
+    for (payload, value) in [
+        ("18.25", json!(18.25)),
+        ("OFF\n", json!("OFF")),
+        ("true", json!(true)),
+        ("\"idle\"", json!("idle")),
+        ("007", json!("007")),
+        ("door open, line 2\0", json!("door open, line 2")),
+    ] {
+        assert_eq!(publish("", payload).data(), json!([{"value": value}]), "{payload}");
+    }
+    assert_eq!(publish("disassemble = ['json']", "18.25").data(), json!([{"value": 18.25}]));
+    publish("disassemble = ['json']", "OFF").is(0, &["no disassembler accepts it"]);
+    publish("", "{\"a\": ").is(0, &["not well-formed JSON"]);
+    read("", "OFF").is(0, &["no disassembler accepts it"]);
+}
+
+#[test]
+fn a_terminator_after_the_text_is_dropped_but_a_tail_of_zeros_is_not() {
+    let one = json!([{"a": "1", "b": "2"}]);
+    let texts =
+        ["{\"a\":\"1\",\"b\":\"2\"}\0", "{\"a\":\"1\",\"b\":\"2\"}\0\0\0", "<r a='1' b='2'/>\0\n", "a,b\n1,2\n\x1a"];
+    assert_documents(&texts.map(|text| (text, one.clone())));
+    assert_eq!(publish("", "a,b\n1,2\0\0\0").data(), one);
+    read("", "a,b\n1,2\0\0\0").is(0, &["ends in NUL"]);
+}
+
+#[test]
+fn a_row_that_is_resubmitted_alone_reads_as_it_did_in_its_file() {
+    let agent = super::agent(&super::nowhere(), "recoverable = true", &format!("{TESTED}condition = 'doc.absent'"));
+    super::drop_file(&agent, "1.csv", "pins;kN,max;count;note\n5,6;2,5;3\n1,2,8;3,5;4;x\n7;1;1.250;y\n");
+    let mut process = agent.start();
+    super::operators::wait_for_queues(&agent, json!({"suspended": 3}));
+    process.terminate();
+    agent.edit("condition = 'doc.absent'", "");
+    agent.ask("queue resubmit --queue suspended --all");
+    let queued = |field| super::operators::queued(&agent, field);
+    assert_eq!([queued("pins"), queued("kN,max"), queued("note")], [["5,6", "1,2,8"], ["2.5", "3.5"], ["", "x"]]);
+    assert!(agent.list("suspended")[0].to_string().contains("`1.250` is ambiguous"));
 }

@@ -42,7 +42,7 @@ fn a_fault_of_one_document_suspends_the_whole_interchange_unless_it_is_recoverab
             "<Shift><Result serial='1' torque='2'/><Result serial='1' torque='x'/></Shift>",
             "`torque`",
         ),
-        ("", TESTED, "a,b\n1,2\n3\n", "line 3: the row has 1 cells"),
+        ("", TESTED, "a,b\n1,2\n3\n", "line 3: the row has 1 cell,"),
         ("", TESTED, "{\"a\": 1}\n{\"a\": \n", "line 2: it is not well-formed JSON"),
         (XML, RESULTS, "<Shift><Result/><Pause/></Shift>", "takes documents of the type `Pause`"),
         ("time.from = 'doc.t'\n", TESTED, "a,t\n1,2027-01-02T09:00Z\n2,noon\n", "`noon` is not a time"),

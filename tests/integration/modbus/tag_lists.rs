@@ -71,6 +71,44 @@ fn a_column_or_row_of_notes_is_ignored_with_a_warning() {
 }
 
 #[test]
+fn a_column_that_may_change_values_is_an_error_and_a_harmless_one_a_warning() {
+    let list = |heading: &str, cell: &str| load_list(format!("name,address,type,{heading}\namps,40001,u32,{cell}\n"));
+    for (heading, cell, fix) in [
+        ("Gain", "100", "`scale`"),
+        ("Word Swap", "yes", "`order`"),
+        ("Multiplikator", "x10", "`scale`"),
+        ("ByteSwap", "on", "`order`"),
+        ("Data Type", "float", "`type`"),
+        ("Slave ID", "3", "`unit`"),
+        ("K", "0.1", "`meta.k`"),
+        ("Flip", "yes", "`meta.flip`"),
+    ] {
+        let errors = list(heading, cell).expect_err(heading);
+        assert!(errors.contains(&format!("`{heading}` may change")) && errors.contains(fix), "{errors}");
+    }
+    for (heading, cell) in [("Comment", "10"), ("Unit", "A"), ("Cabinet", "west"), ("Page", "12"), ("Gain", "")] {
+        let warnings = list(heading, cell).unwrap().1;
+        assert!(warnings.contains(&format!("`{heading}` is no key")), "{warnings}");
+    }
+}
+
+#[test]
+fn a_list_with_two_readings_is_refused_with_both() {
+    for (list, fix) in [
+        (
+            "name,address\na,40001\n\nname,address,type\nb,40002,u32\n",
+            "heading in line 1, or `,` between cells and the heading in line 4",
+        ),
+        ("name,address,x;name;address\na,40001,x;b;40002\n", "`sep=;` or `sep=,`"),
+        ("name\taddress\tscale\na\t40001\t0,5\nb\t40002\t1.000\n", "`1.000` is ambiguous"),
+        ("name,address,scale,\na,40001,1,5\n", "column 4 has no heading"),
+    ] {
+        let errors = load_list(list).expect_err(list);
+        assert!(errors.contains(fix), "{list}\n{errors}");
+    }
+}
+
+#[test]
 fn a_list_that_could_give_wrong_values_is_refused_with_its_row_and_fix() {
     for (list, fix) in [
         ("name,address\na,40001\nb,17\n", "tags.csv:3: `17` is ambiguous; write `coil:16` or `holding:17`"),
