@@ -36,6 +36,9 @@ pub fn split(text: &str, options: &Csv, guessing: bool, lone: bool) -> Attempt {
     if !has_skipped && (text.trim_start().starts_with('<') || json::begins_like_json(text)) {
         return Ok(Err("CSV does not begin like XML or JSON".into()));
     }
+    if !has_skipped && is_json_below_remarks(text) {
+        return Ok(Err("CSV is not JSON under a comment or a code fence, which JSON does not allow".into()));
+    }
     let kept_marks = text.lines().take(2).enumerate().find_map(|(at, line)| Some((at, line.strip_prefix(MARKS_LINE)?)));
     let kept_marks = kept_marks.filter(|_| lone);
     let skip_lines = if lone { Some(kept_marks.map_or(0, |(at, _)| at + 1)) } else { options.skip_lines };
@@ -58,6 +61,13 @@ pub fn split(text: &str, options: &Csv, guessing: bool, lone: bool) -> Attempt {
         return Err(failure("it has one line, and no rows under that heading"));
     }
     Ok(Ok((Format::Csv(sheet.into()), spans)))
+}
+
+/// Its commas would pass for delimiters.
+fn is_json_below_remarks(text: &str) -> bool {
+    let is_remark = |line: &&str| line.is_empty() || ["//", "/*", "*", "#", "```"].iter().any(|it| line.starts_with(it));
+    let first = text.lines().map(str::trim).find(|line| !is_remark(line)).unwrap_or_default();
+    matches!(first, "[" | "{") || first.starts_with("{\"") || first.starts_with("[{")
 }
 
 fn ambiguous([first, second]: [Reading; 2]) -> Failure {

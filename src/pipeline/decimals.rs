@@ -62,6 +62,7 @@ impl Decimals {
             Some(true) if may_be_grouped(cell, '.') && self.shown == Mark::Point => Err(Ambiguous),
             Some(true) if is_number || (cell.contains('.') && cell.parse::<Ipv4Addr>().is_err()) => plain(','),
             Some(true) => Ok(None),
+            None if may_be_grouped(cell, ',') && self.shown == Mark::Point => plain('.'),
             None if may_be_grouped(cell, ',') => Err(Ambiguous),
             None if may_be_grouped(cell, '.') && (is_number || self.has_commas()) => Err(Ambiguous),
             None if is_number => plain(if Number::parse(cell, ',').is_some() { ',' } else { '.' }),

@@ -36,7 +36,12 @@ pub fn decode(pipeline: &Pipeline, interchange: &Interchange) -> Result<String, 
     let (content, tail) = text.split_at(terminator(&text));
     if let Some(at) = content.find(|c| c == '\0' || (faulty && c == char::REPLACEMENT_CHARACTER)) {
         let help = "set `encoding` to what the sender uses, such as \"windows-1252\" or \"utf-16le\"";
-        return Err(fault(at, format!("this is not {} text; {help}", encoding.name())));
+        let reason = if content[at..].starts_with('\0') {
+            format!("there is a NUL within the text; if the text is not damaged, {help}")
+        } else {
+            format!("this is not {} text; {help}", encoding.name())
+        };
+        return Err(fault(at, reason));
     }
     // A power cut leaves zeros where the end of a file should be. JSON and XML show for themselves that they are whole.
     let is_padded_file = matches!(interchange.origin, Origin::File { .. }) && tail.matches('\0').count() > 1;

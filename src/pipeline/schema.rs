@@ -43,6 +43,25 @@ impl Schema {
         self.typed(document, vec![&self.json], false).unwrap_or_default()
     }
 
+    /// A CSV column whose name differs from a property's only in letter case takes that name.
+    pub(super) fn respell(&self, row: Value) -> Value {
+        let Value::Struct(fields) = &row else { return row };
+        let views = self.views(vec![&self.json]);
+        let properties = || views.iter().filter_map(|view| view["properties"].as_object());
+        let spelling = |name: &str| {
+            if properties().any(|known| known.contains_key(name)) {
+                return None;
+            }
+            let known = properties().flat_map(|known| known.keys()).find(|known| known.eq_ignore_ascii_case(name))?;
+            (fields.iter().filter(|(other, _)| other.eq_ignore_ascii_case(name)).count() == 1).then_some(known)
+        };
+        if fields.iter().all(|(name, _)| spelling(name).is_none()) {
+            return row;
+        }
+        let name = |name: &std::sync::Arc<str>| spelling(name).map_or(name.clone(), |known| known.as_str().into());
+        Value::Struct(fields.iter().map(|(field, value)| (name(field), value.clone())).collect())
+    }
+
     /// What a field of a CSV row is to be.
     pub(super) fn wants(&self, field: &str) -> Wanted {
         match self.views(property(&self.views(vec![&self.json]), field)) {
@@ -112,5 +131,6 @@ fn scalar(text: &str, views: &[&Json]) -> Option<Value> {
         "false" | "0" => Some(Value::Bool(false)),
         _ => None,
     };
-    decimal(text).filter(|_| is_number(views)).or_else(|| truth().filter(|_| allows(views, "boolean")))
+    let number = || decimal(text).or_else(|| decimal(&text.replace('−', "-")));
+    number().filter(|_| is_number(views)).or_else(|| truth().filter(|_| allows(views, "boolean")))
 }

@@ -79,6 +79,9 @@ impl Stages {
         let kind = self.kind(&read, element).map_err(failure)?;
         let schema = self.schema(kind.as_ref())?;
         if let Format::Csv(sheet) = split.format() {
+            if let Some((_, schema)) = schema {
+                read = schema.respell(read);
+            }
             let wanted = |field: &str| schema.map_or(Wanted::Unknown, |(_, schema)| schema.wants(field));
             read = sheet.settle_numbers(read, wanted).map_err(failure)?;
         }

@@ -3,6 +3,8 @@
 /// What may stand between thousands, beside the mark that is not the decimal one.
 const GROUP_MARKS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 
+const SIGNS: [char; 3] = ['-', '+', '−'];
+
 /// What a table shows of the decimal mark in one column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {
@@ -29,7 +31,7 @@ fn is_digits(text: &str) -> bool {
 impl<'a> Number<'a> {
     /// `decimal` is `.` or `,`.
     pub fn parse(cell: &'a str, decimal: char) -> Option<Self> {
-        let digits = cell.strip_prefix(['-', '+']).unwrap_or(cell);
+        let digits = cell.strip_prefix(SIGNS).unwrap_or(cell);
         if !digits.starts_with(|c: char| c.is_ascii_digit()) {
             return None;
         }
@@ -62,7 +64,7 @@ impl<'a> Number<'a> {
 
     /// With a decimal point, and nothing between the thousands.
     pub fn plain(&self) -> String {
-        let mut plain = String::from(self.sign);
+        let mut plain = self.sign.replace('−', "-");
         plain.extend(self.whole.chars().filter(char::is_ascii_digit));
         plain.extend(self.fraction.iter().flat_map(|fraction| [".", fraction]));
         plain
@@ -77,7 +79,7 @@ impl<'a> Number<'a> {
 
 /// Whether `mark` could be what sets the thousands apart, as in `1,234`.
 pub fn may_be_grouped(number: &str, mark: char) -> bool {
-    let parts = number.trim_start_matches(['-', '+']).split_once(mark);
+    let parts = number.trim_start_matches(SIGNS).split_once(mark);
     let is_first = |text: &str| is_digits(text) && text.len() <= 3 && !text.starts_with('0');
     parts.is_some_and(|(high, low)| is_first(high) && low.len() == 3 && is_digits(low))
 }

@@ -2,7 +2,7 @@
 
 use crate::config::item::loose_integer;
 use crate::config::{Data, Entry, Node, Place, Problems};
-use crate::table::may_be_grouped;
+use crate::table::{Number, may_be_grouped};
 
 /// `points_may_group` says that a point may stand between thousands in this list.
 pub fn node(key: &str, text: &str, place: Place, points_may_group: bool, problems: &Problems) -> Node {
@@ -31,7 +31,8 @@ fn number(text: &str, points_may_group: bool) -> Result<String, String> {
     {
         return Err(format!("`{text}` is ambiguous; write {whole}{rest} or {whole}.{rest}0"));
     }
-    Ok(text.replacen(',', ".", 1))
+    let number = Number::parse(&text, '.').or_else(|| Number::parse(&text, ','));
+    Ok(number.map_or_else(|| text.replacen(',', ".", 1), |number| number.plain()))
 }
 
 /// `0; 65535`.

@@ -295,3 +295,19 @@ fn a_row_that_is_resubmitted_alone_reads_as_it_did_in_its_file() {
     assert_eq!([queued("pins"), queued("kN,max"), queued("note")], [["5,6", "1,2,8"], ["2.5", "3.5"], ["", "x"]]);
     assert!(agent.list("suspended")[0].to_string().contains("`1.250` is ambiguous"));
 }
+
+#[test]
+fn a_schema_finds_its_numbers_however_a_spreadsheet_spells_them() {
+    let types = json!({"count": {"type": "integer"}, "kN": {"type": "number"}});
+    for text in ["COUNT,KN\n3500,-2.5\n", "count,kN\n\"3,500\",−2.5\n", "count;kN\n3 500;−2,5\n"] {
+        assert_eq!(read_typed("", &types, text).data(), json!([{"count": 3500, "kN": -2.5}]), "{text}");
+    }
+    let versioned = read_typed("", &types, "version;kN\n2.1;2,5\n");
+    assert_eq!(versioned.data(), json!([{"version": "2.1", "kN": 2.5}]));
+}
+
+#[test]
+fn damaged_text_is_suspended_for_what_is_wrong_with_it() {
+    read("", "// shift 2\n{\"a\":\"x\",\"b\":\"y\"}\n{\"a\":\"z\",\"b\":\"w\"}\n").is(0, &["JSON under a comment"]);
+    read("", "a,b\nx\0,1\n").is(0, &["line 2: there is a NUL"]);
+}

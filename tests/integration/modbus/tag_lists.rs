@@ -93,6 +93,14 @@ fn a_column_that_may_change_values_is_an_error_and_a_harmless_one_a_warning() {
 }
 
 #[test]
+fn a_scale_may_have_its_thousands_set_apart() {
+    let expected = load("", "a = { address = '40001', scale = 3600.5 }", b"").unwrap().0;
+    for scale in ["3.600,5", "3,600.5", "3 600,5"] {
+        assert_eq!(load_list(format!("name;address;scale\na;40001;{scale}\n")).unwrap().0, expected, "{scale}");
+    }
+}
+
+#[test]
 fn a_list_with_two_readings_is_refused_with_both() {
     for (list, fix) in [
         (
