@@ -65,7 +65,8 @@ pub fn split(text: &str, options: &Csv, guessing: bool, lone: bool) -> Attempt {
 
 /// Its commas would pass for delimiters.
 fn is_json_below_remarks(text: &str) -> bool {
-    let is_remark = |line: &&str| line.is_empty() || ["//", "/*", "*", "#", "```"].iter().any(|it| line.starts_with(it));
+    let is_remark =
+        |line: &&str| line.is_empty() || ["//", "/*", "*", "#", "```"].iter().any(|it| line.starts_with(it));
     let first = text.lines().map(str::trim).find(|line| !is_remark(line)).unwrap_or_default();
     matches!(first, "[" | "{") || first.starts_with("{\"") || first.starts_with("[{")
 }
