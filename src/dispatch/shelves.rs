@@ -12,8 +12,10 @@ use uuid::Uuid;
 
 use super::Dispatch;
 use crate::document::{Interchange, Note, Part, SetAside, Stage};
+use crate::expr::fields::follow;
 use crate::message::{self, DEFAULT_PRIORITY, Form, Message, Qos, Route};
 use crate::queue::{Age, Change, Kept, Key, LaneId, LaneKind, LaneState, Name, Position, Record, Room, Shelf};
+use crate::value::Value;
 
 /// What `queue list` and `queue show` add for a record that is no message.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -72,12 +74,14 @@ pub(super) fn describe(owner: &Arc<str>, kept: &Kept, with_payload: bool) -> (Pa
 
 /// A part as `queue show` prints it, with the corrections of an operator.
 fn corrected(part: &Part, file: &[u8]) -> Result<Part, String> {
-    let json: serde_json::Value =
-        serde_json::from_slice(file).map_err(|cause| format!("the file is no JSON: {cause}"))?;
-    match (&json["activation"], &json["data"]) {
-        (serde_json::Value::String(activation), data) if data.is_object() => {
-            let quality = part.quality.iter().filter(|(output, _)| data[output].is_null()).cloned().collect();
-            Ok(Part { activation: activation.clone(), data: data.to_string(), quality, ..part.clone() })
+    let json = str::from_utf8(file).map_err(|cause| cause.to_string());
+    let json = json.and_then(|text| Value::parse_json(text).map_err(|cause| cause.to_string()));
+    let json = json.map_err(|cause| format!("the file is no JSON: {cause}"))?;
+    match (follow(&json, &["activation".into()]), follow(&json, &["data".into()])) {
+        (Some(Value::Text(activation)), Some(data @ Value::Struct(_))) => {
+            let is_null = |output: &str| follow(data, &[output.into()]).is_none_or(|value| *value == Value::Null);
+            let quality = part.quality.iter().filter(|(output, _)| is_null(output)).cloned().collect();
+            Ok(Part { activation: activation.to_string(), data: data.to_json(), quality, ..part.clone() })
         }
         _ => Err(r#"a part of a join is written {"activation": "TEXT", "data": {...}}"#.into()),
     }

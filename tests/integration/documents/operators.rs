@@ -102,10 +102,11 @@ fn waiting_parts_outlast_a_kill_and_can_be_deleted_or_corrected() {
     assert_eq!([&waiting[0]["activation"], &waiting[0]["origin"], &waiting[0]["notification"]], ["1", "a", "record"]);
     agent.ask(&format!("queue delete {}", uuid(&waiting[0]))).ok();
     let copy = agent.folder().join("copy.json");
-    std::fs::write(&copy, r#"{"activation": "3", "data": {"n": 2}}"#).unwrap();
+    std::fs::write(&copy, r#"{"activation": "3", "data": {"n": 2, "card": 89440100009876543219}}"#).unwrap();
     agent.ask(&format!("queue resubmit --queue suspended --all --file {}", copy.display())).ok();
+    assert!(agent.ask("queue export --queue waiting").ok().contains("89440100009876543219"));
     drop_file(&agent, "2", joins::documents(3, "b1 b2 b3"));
     let _process = agent.start();
     wait_for_queues(&agent, json!({"main": 2, "waiting": 1}));
-    assert_eq!(queued(&agent, "a"), [json!({"n": 1}), json!({"n": 2})]);
+    assert_eq!(Vec::from_iter(queued(&agent, "a").iter().map(|part| part["n"].clone())), [1, 2]);
 }
