@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 use tracing::{error, info};
@@ -28,6 +28,8 @@ use crate::value::Quality;
 /// With this much waiting to be committed, sources must wait too.
 const MOST_UNCOMMITTED: u64 = 1 << 20;
 const MOST_HELD: usize = 16_384;
+/// The driver has an input at least once a second. After this long without one, the process was frozen.
+const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
 enum Held {
     Acknowledge(SourceIndex, Acknowledge),
@@ -99,6 +101,9 @@ impl Core {
 
     /// Call it before each input.
     pub fn set_time(&mut self, now: Now) {
+        if now.mono > self.now.mono + LONGEST_SLEEP {
+            self.notifier.interrupt();
+        }
         self.now = now;
         self.dispatch().set_time(now);
     }

@@ -134,7 +134,8 @@ fn convert(value: &Spanned<DeValue<'_>>, at: Placer<'_>, problems: &Problems) ->
 /// A line that does not parse is quoted whole only if it is a heading or has a key that we know.
 fn quotable(place: &Place) -> usize {
     let (start, line) = place.first_line();
-    let before_signs = line.split('=').rev().skip(1);
+    // A line with more signs than this is too wide to be quoted anyway.
+    let before_signs = line.split('=').rev().skip(1).take(240);
     let mut keys = before_signs.filter_map(|text| text.trim_end().rsplit([' ', '.', ',', '{']).next());
     let is_known = line.trim_start().starts_with('[') || keys.any(|key| !keys::homes(key).is_empty());
     if is_known { usize::MAX } else { start + line.find('=').map_or(0, |sign| sign + 1) }

@@ -14,7 +14,7 @@ use super::rules::{Device, InputId, InstanceId, Rules};
 use super::saved;
 use super::seen::Seen;
 use super::settings::Trigger;
-use super::state::{Stamp, State};
+use super::state::{Hold, Stamp, State};
 use super::timers::{Timer, Timers};
 use super::trigger::{Effects, Look, Trouble};
 use super::view::{Moment, Readings, explain};
@@ -151,16 +151,25 @@ impl Notifier {
             return;
         }
         self.effects.seen.set_paused(intake == Intake::Nothing);
+        if intake == Intake::Nothing {
+            self.interrupt();
+        }
+        let rules = &self.rules;
+        let stalled =
+            (0..).zip(&self.states).filter(|(id, state)| state.withheld || !rules.instance(*id).rule.hold.is_zero());
+        self.woken.extend(stalled.map(|(id, _)| (id, Cause::Again)));
+        self.handle_timeout(now);
+    }
+
+    /// Nothing has been seen since each device's last event, so that time is no part of any duration.
+    pub fn interrupt(&mut self) {
+        self.effects.seen.interrupt();
         for id in 0..self.states.len() as InstanceId {
-            let mut look = self.look(id, now.wall, &[]);
-            if intake == Intake::Nothing {
-                look.cancel_hold();
-            }
-            if look.state.withheld || !look.instance.rule.hold.is_zero() {
+            if matches!(self.states[id as usize].hold, Hold::Until(_)) {
+                self.look(id, self.now.wall, &[]).cancel_hold();
                 self.woken.push((id, Cause::Again));
             }
         }
-        self.handle_timeout(now);
     }
 
     /// Call it before a stop or a reload, so that all the time that was seen is among the changes.

@@ -2,8 +2,8 @@
 //!
 //! Sources report only changes, but they send an event after every poll. So a tag that is not bad was last seen
 //! when its device was last heard from. Each device has a [`Clock`] that moves on by the time from one of its
-//! events to the next. It stands still while the agent is down or its queue is full, and setting the wall clock
-//! does not touch it. A [`Stopwatch`] times one tag by that clock, and is stopped while the tag is bad.
+//! events to the next. It stands still while the agent is down or frozen or its queue is full, and setting the
+//! wall clock does not touch it. A [`Stopwatch`] times one tag by that clock, and is stopped while the tag is bad.
 //!
 //! A running stopwatch does not change, so only the clocks need saving as time passes: about once a minute, at a
 //! stop, and in any commit that holds a stopwatch. Only the clocks that a stopwatch goes by are ever saved.
@@ -32,7 +32,7 @@ pub struct SeenTime {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Clock {
     time: SeenTime,
-    /// The device's last event. `None` after a start, and while the queue is full.
+    /// The device's last event. `None` after a start or an interruption, and while the queue is full.
     heard: Option<Instant>,
     /// There was no break between that event and the one before it.
     is_unbroken: bool,
@@ -100,9 +100,11 @@ impl Seen {
     /// While the queue is full, subscriptions are switched off, and a value that stands proves nothing.
     pub fn set_paused(&mut self, is_paused: bool) {
         self.is_paused = is_paused;
-        if is_paused {
-            self.clocks.iter_mut().flatten().for_each(|clock| clock.heard = None);
-        }
+    }
+
+    /// The time from each device's last event to its next will not count.
+    pub fn interrupt(&mut self) {
+        self.clocks.iter_mut().flatten().for_each(|clock| clock.heard = None);
     }
 
     pub fn is_paused(&self) -> bool {

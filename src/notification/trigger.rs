@@ -147,7 +147,7 @@ impl Look<'_> {
         }
     }
 
-    /// Ends the instant or the turn in which `changed` is true, unless a firing still waits. Returns whether it was true.
+    /// Ends the instant or turn in which `changed` is true, unless a firing still waits. Returns whether it was true.
     pub fn forget_steps(&mut self) -> bool {
         if self.state.withheld {
             return false;

@@ -20,7 +20,7 @@ pub const LONGEST_OUTPUT: usize = 16 << 20;
 pub const TOO_LONG: &str = "the template makes more than 16 MiB";
 const LONGEST_TEXT: usize = 1 << 20;
 const LONGEST_CHAIN: usize = 500;
-/// Of values in a namespace, and of recursive loops. A document may be nested 127 deep.
+/// Of values in a namespace. A document may be nested 127 deep.
 const DEEPEST: usize = 150;
 
 /// The name under which [`check_depth`] is a filter.
@@ -28,8 +28,6 @@ const CHECK_DEPTH: &str = "_check_depth";
 
 pub fn apply(environment: &mut Environment) {
     environment.set_fuel(Some(FUEL));
-    // A turn of a recursive loop counts once, and once more for each loop and `with` around its call.
-    environment.set_recursion_limit(3 * DEEPEST);
     environment.add_filter(CHECK_DEPTH, |state: &State, value: &Value| check_depth(state, value, 0));
 }
 

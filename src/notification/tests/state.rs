@@ -100,7 +100,7 @@ fn the_state_of_the_first_release_is_taken_over() {
         Settings { name: "p".into(), ..notification(Trigger::Periodic(seconds(60)), "", &["n=y - previous(y)"]) };
     let mut plant = Plant::of(&[states(), parts]);
     plant.bench.now = plant.bench.now.after(seconds(60));
-    // Both tags changed after 30 seconds, `x` from idle to run and `y` from 1 to 4, and a period ended 30 seconds later.
+    // After 30 seconds `x` went from idle to run and `y` from 1 to 4. A period ended 30 seconds later.
     for (key, hex) in [
         (
             "n",

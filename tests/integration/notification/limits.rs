@@ -109,6 +109,12 @@ fn an_agent_file_with_too_much_in_it_is_refused_before_it_is_parsed() {
 }
 
 #[test]
+fn a_line_of_a_million_mistakes_is_refused_without_looking_into_each() {
+    let ran = capped(&Agent::new(&"a=".repeat(2_400_000)), "check", 1500);
+    assert_eq!(ran.status, 78, "{:.1000}", ran.err);
+}
+
+#[test]
 fn a_huge_list_in_a_cell_of_a_tag_list_is_refused() {
     let agent = Agent::new("sources.plc = { type = 'modbus', url = 'tcp://127.0.0.1:1', tags_file = 'tags.csv' }");
     let list = format!("name;address;invalid\na;holding:0;[{}]\n", "1,".repeat(4_000_000));

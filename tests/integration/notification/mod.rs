@@ -1,6 +1,7 @@
 //! Notifications as users meet them: in `check`, in `test`, and in a running agent.
 
 mod check;
+mod frozen;
 mod limits;
 mod running;
 mod user_tests;
