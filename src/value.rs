@@ -1,5 +1,6 @@
 //! What a tag or an expression holds, and how far it can be trusted.
 
+mod digits;
 mod json;
 
 use std::borrow::Cow;
@@ -7,7 +8,9 @@ use std::sync::Arc;
 
 use base64::Engine as _;
 use jiff::Timestamp;
+use serde::ser::Error as _;
 use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
 
 #[derive(Clone, Debug, Default)]
 pub enum Value {
@@ -19,6 +22,8 @@ pub enum Value {
     /// Kept apart from `Float` so that it prints in its own shortest form.
     F32(f32),
     Float(f64),
+    /// A document's number that a float would round, as JSON text. It is passed on whole, and computes as a float.
+    Digits(Arc<str>),
     Text(Arc<str>),
     Bytes(Arc<[u8]>),
     Time(Timestamp),
@@ -42,23 +47,8 @@ impl Value {
             Self::Int(value) => Some(*value as f64),
             Self::F32(value) => value.to_string().parse().ok(),
             Self::Float(value) => Some(*value),
+            Self::Digits(digits) => digits.parse().ok(),
             _ => None,
-        }
-    }
-
-    pub fn from_json(json: serde_json::Value) -> Self {
-        use serde_json::Value as Json;
-        match json {
-            Json::Null => Self::Null,
-            Json::Bool(value) => Self::Bool(value),
-            Json::Number(number) => {
-                number.as_i128().map(Self::Int).or(number.as_f64().map(Self::Float)).unwrap_or_default()
-            }
-            Json::String(text) => Self::Text(text.into()),
-            Json::Array(items) => Self::Array(items.into_iter().map(Self::from_json).collect()),
-            Json::Object(fields) => {
-                Self::Struct(fields.into_iter().map(|(name, value)| (name.into(), Self::from_json(value))).collect())
-            }
         }
     }
 
@@ -90,7 +80,7 @@ impl PartialEq for Value {
             (Self::Int(a), Self::Int(b)) => a == b,
             (Self::F32(a), Self::F32(b)) => a == b || (a.is_nan() && b.is_nan()),
             (Self::Float(a), Self::Float(b)) => a == b || (a.is_nan() && b.is_nan()),
-            (Self::Text(a), Self::Text(b)) => a == b,
+            (Self::Text(a), Self::Text(b)) | (Self::Digits(a), Self::Digits(b)) => a == b,
             (Self::Bytes(a), Self::Bytes(b)) => a == b,
             (Self::Time(a), Self::Time(b)) => a == b,
             (Self::Array(a), Self::Array(b)) => a == b,
@@ -112,6 +102,7 @@ impl Serialize for Value {
             },
             Self::F32(value) => to.serialize_f32(*value),
             Self::Float(value) => to.serialize_f64(*value),
+            Self::Digits(digits) => serde_json::from_str::<&RawValue>(digits).map_err(S::Error::custom)?.serialize(to),
             Self::Text(text) => to.serialize_str(text),
             Self::Bytes(bytes) => to.serialize_str(&base64::prelude::BASE64_STANDARD.encode(bytes)),
             Self::Time(time) => to.collect_str(time),

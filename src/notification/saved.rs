@@ -293,6 +293,8 @@ impl From<&Value> for SavedValue {
             Value::Int(value) => Self::Int(*value),
             Value::F32(value) => Self::F32(*value),
             Value::Float(value) => Self::Float(*value),
+            // Only documents have these, and what is saved comes from tags.
+            Value::Digits(_) => value.as_f64().map_or(Self::Null, Self::Float),
             Value::Text(text) => Self::Text(text.clone()),
             Value::Bytes(bytes) => Self::Bytes(bytes.clone()),
             Value::Time(time) => Self::Time(time.as_nanosecond()),

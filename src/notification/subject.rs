@@ -40,9 +40,7 @@ impl Subject {
 
     /// `parts` is not empty. The time is that of the part which came last.
     fn joined(parts: &[&Part]) -> Self {
-        let data = |part: &&Part| {
-            (part.notification.clone(), serde_json::from_str(&part.data).map(Value::from_json).unwrap_or_default())
-        };
+        let data = |part: &&Part| (part.notification.clone(), Value::parse_json(&part.data).unwrap_or_default());
         let activation = Some(parts[0].activation.as_str()).filter(|text| !text.is_empty()).map(Arc::<str>::from);
         let own = ("activation".into(), activation.clone().map_or(Value::Null, Value::Text));
         let quality = parts.iter().flat_map(|part| {

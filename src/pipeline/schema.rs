@@ -131,6 +131,7 @@ fn scalar(text: &str, views: &[&Json]) -> Option<Value> {
         "false" | "0" => Some(Value::Bool(false)),
         _ => None,
     };
-    let number = || decimal(text).or_else(|| decimal(&text.replace('−', "-")));
+    let exact = |text: &str| decimal(text)?.as_f64().map(|nearest| Value::number(text, nearest));
+    let number = || exact(text).or_else(|| exact(&text.replace('−', "-")));
     number().filter(|_| is_number(views)).or_else(|| truth().filter(|_| allows(views, "boolean")))
 }

@@ -82,7 +82,7 @@ impl<'de> Visitor<'de> for &mut Builder<'_> {
         for _ in 0..std::mem::take(&mut self.passed) {
             self.next_number();
         }
-        Ok(self.next_number().parse().map_or(Value::Float(value), Value::Int))
+        Ok(Value::number(self.next_number(), value))
     }
 
     fn visit_str<E>(self, text: &str) -> Result<Value, E> {

@@ -95,7 +95,7 @@ fn describe(error: &minijinja::Error) -> String {
 /// The whole value is converted at once, so that to reach a part of it later takes no time that fuel does not count.
 fn convert(value: &Value) -> minijinja::Value {
     match value {
-        Value::F32(_) => value.as_f64().into(),
+        Value::F32(_) | Value::Digits(_) => value.as_f64().into(),
         Value::Array(items) => minijinja::Value::from_object(Items(items.iter().map(convert).collect())),
         Value::Struct(fields) => minijinja::Value::from_object(Fields {
             names: fields.iter().map(|(name, _)| name.clone()).collect(),

@@ -311,3 +311,20 @@ fn damaged_text_is_suspended_for_what_is_wrong_with_it() {
     read("", "// shift 2\n{\"a\":\"x\",\"b\":\"y\"}\n{\"a\":\"z\",\"b\":\"w\"}\n").is(0, &["JSON under a comment"]);
     read("", "a,b\nx\0,1\n").is(0, &["line 2: there is a NUL"]);
 }
+
+#[test]
+fn a_long_number_that_is_passed_on_keeps_every_digit_and_still_computes() {
+    let joined = "[notifications.part]\ndocuments = 'bench'\nactivation = 'file.name'\n[notifications.whole]
+        join = { any = ['part'] }\noutputs = { n = 'part.n' }\nsend.mes.topic = 't'";
+    let chosen = format!("{TESTED}condition = 'doc.n > 1'\noutputs = ['doc.n']");
+    for number in ["1806742800.123456789", "89440100009876543219", "1234567890123456789012345678901234567890123"] {
+        let document = format!(r#"{{"n":{number}}}"#);
+        for (keys, rest) in [("", TESTED), ("map = { n = 'doc.n' }", &chosen), ("schemas.R = 'any.json'", joined)] {
+            assert_eq!(Rig::new(keys, rest).file(&document).messages[0].content, document, "{keys}");
+        }
+        let typed = read_typed("", &json!({"n": {"type": "number"}}), &format!("<R n='+0{number}'/>"));
+        assert_eq!(typed.messages[0].content, document);
+    }
+    let seen = read("map = { twice = 'doc.n * 2' }", r#"{"n": 0.25000000000000000001}"#);
+    assert_eq!(seen.data(), json!([{"twice": 0.5}]));
+}
