@@ -1,12 +1,14 @@
 use std::cell::Cell;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::support::{Process, free_port, python, wait_for};
 
-/// `tests/peers/opcua_server.py`.
+/// asyncua (`tests/peers/opcua_server.py`) or node-opcua (`opcua_server.js`).
 pub struct Server {
+    command: fn() -> Command,
     pub port: u16,
     /// In force from the next `restart`.
     pub options: Value,
@@ -17,8 +19,16 @@ pub struct Server {
 
 impl Server {
     pub fn start(options: Value) -> Self {
+        Self::run(|| python("opcua_server.py"), options)
+    }
+
+    pub fn on_node(options: Value) -> Self {
+        Self::run(node_opcua, options)
+    }
+
+    fn run(command: fn() -> Command, options: Value) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let mut server = Self { port: free_port(), options, folder, process: None, orders: Cell::new(0) };
+        let mut server = Self { command, port: free_port(), options, folder, process: None, orders: Cell::new(0) };
         server.restart();
         server
     }
@@ -38,9 +48,7 @@ impl Server {
         self.options["port"] = json!(self.port);
         self.options["folder"] = json!(self.folder.path());
         self.orders.set(0);
-        self.process
-            .insert(Process::start(python("opcua_server.py").arg(self.options.to_string())))
-            .wait_for_line("ready");
+        self.process.insert(Process::start((self.command)().arg(self.options.to_string()))).wait_for_line("ready");
     }
 
     pub fn url(&self) -> String {
@@ -79,4 +87,12 @@ impl Server {
         let value = value.into();
         wait_for(&format!("{name} to be {value}"), || (self.fact(name) == value).then_some(()));
     }
+}
+
+/// With the packages that `tests/run` prepares.
+fn node_opcua() -> Command {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut command = Command::new("node");
+    command.env("NODE_PATH", root.join("target/node-peers/node_modules")).arg(root.join("tests/peers/opcua_server.js"));
+    command
 }
