@@ -293,6 +293,13 @@ impl Notifier {
         let mut woken = std::mem::take(&mut self.woken);
         woken.sort_unstable();
         for causes in woken.chunk_by(|a, b| a.0 == b.0) {
+            // One event may hold changes of different times, and a notification goes by those that woke it.
+            let instance = self.rules.instance(causes[0].0);
+            let time_of = |(_, cause): &(_, Cause)| match cause {
+                Cause::Changed(input) => self.readings.time_of(instance.tag(*input)),
+                Cause::Again | Cause::Due => time,
+            };
+            let time = causes.iter().map(time_of).max().unwrap_or(time);
             let mut look = self.look(causes[0].0, time, &[]);
             if look.state.waiting == 0 && look.instance.rule.handshake.is_none() {
                 let changed = causes.iter().filter_map(|(_, cause)| match cause {

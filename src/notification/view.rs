@@ -19,7 +19,7 @@ use crate::value::{Quality, Reading, Value};
 /// What OPC UA calls a figure that was worked out from incomplete data.
 const SEEN_IN_PART: &str = "UncertainDataSubNormal";
 
-/// The newest reading of every tag, and the time of the event that brought it.
+/// The newest reading of every tag, and the time at which it came about.
 #[derive(Default)]
 pub struct Readings(Vec<Vec<(Packed, Timestamp)>>);
 
@@ -29,8 +29,17 @@ impl Readings {
     }
 
     /// Returns whether this is the tag's first reading, or `None` if there is no such tag.
-    pub fn set(&mut self, id: TagId, reading: &Reading, time: Timestamp) -> Option<bool> {
-        Some(std::mem::replace(self.0.get_mut(id.source)?.get_mut(id.tag)?, (Packed::new(reading), time)).0.is_empty())
+    pub fn set(&mut self, id: TagId, reading: &Reading, event_time: Timestamp) -> Option<bool> {
+        let (packed, time) = self.0.get_mut(id.source)?.get_mut(id.tag)?;
+        let is_first = packed.is_empty();
+        // A value that is found at the start, or comes back after an outage, has a timestamp from before that.
+        *time = reading.time.filter(|own| !is_first && own > time).unwrap_or(event_time);
+        *packed = Packed::new(reading);
+        Some(is_first)
+    }
+
+    pub fn time_of(&self, id: TagId) -> Timestamp {
+        self.0[id.source][id.tag].1
     }
 
     pub fn of(&self, source: SourceIndex) -> impl Iterator<Item = (TagIndex, Reading)> {
