@@ -8,7 +8,8 @@ use crate::value::{Reading, Value};
 /// One poll or data change of one source.
 ///
 /// The first event of each unit follows its first answer or failure, and holds every tag that was
-/// demanded of it. Later events hold only the tags whose value or quality changed.
+/// demanded of it. Later events hold only the tags whose value or quality changed, or that
+/// have `each_write` and were written.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     pub unit: Option<UnitIndex>,

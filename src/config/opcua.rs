@@ -34,6 +34,7 @@ const EVENT_KEYS: Keys = &[&[
         Shape::Either(&[Shape::List(&Shape::Text), Shape::Map(&Shape::Text)]),
         "Browse paths such as \"ActiveState/Id\", in a list or by the names that documents are to have for them.",
     ),
+    Key::new("queue_size", Shape::Integer(1, 100_000), "Events that the server keeps for the agent.").default("1000"),
 ]];
 const SERVER: &str = "i=2253";
 const USUAL_FIELDS: [&str; 6] = ["EventId", "EventType", "SourceName", "Time", "Message", "Severity"];
@@ -49,7 +50,12 @@ pub const KEYS: Keys = &[
         Key::new("encrypt", Shape::Bool, "False signs messages without encrypting them.").default("true"),
         Key::new("username", Shape::Text, "The user to log in as."),
         Key::new("password", Shape::Secret, "That user's password."),
-        Key::new("allow_clear_password", Shape::Bool, "Send the password even in clear text.").default("false"),
+        Key::new(
+            "allow_clear_password",
+            Shape::Bool,
+            "Send the password even where nothing, or only a deprecated policy, encrypts it.",
+        )
+        .default("false"),
         Key::new("user_cert_file", Shape::Path, "A certificate to log in with, in DER or PEM."),
         Key::new("user_key_file", Shape::Path, "Its RSA key, in PEM."),
         Key::new("cert_file", Shape::Path, "A client certificate in place of the one that the agent makes."),
@@ -87,12 +93,12 @@ pub fn read(source: Section<'_>) -> Read<Settings> {
     let infos = list.iter().map(|tag| tag.common.info(Kind::Unknown, None)).collect();
     let info = SourceInfo { name: source.name().into(), units: Vec::new(), tags: infos };
     let tags = list.into_iter().map(|Declared { common, own, .. }| Some(Tag { node: own?, common })).collect();
-    let events = source.entries("events").filter_map(|item| events(item.section()?)).collect();
+    let events = source.entries("events").filter_map(|item| events(item.section()?, queue_size)).collect();
     let settings = server.zip(tags).map(|(server, tags)| Settings { server, mode, queue_size, shared, tags, events });
     Read { settings, info, partial }
 }
 
-fn events(table: Section<'_>) -> Option<Events> {
+fn events(table: Section<'_>, source_queue_size: u32) -> Option<Events> {
     // `2:Result/2:Torque` is `Result_Torque`.
     let named = |path: &str| {
         let steps: Vec<&str> = path.split('/').map(|step| step.rsplit(':').next().unwrap_or(step)).collect();
@@ -109,7 +115,9 @@ fn events(table: Section<'_>) -> Option<Events> {
         table.error("`fields` must list at least one field, and no name twice");
     }
     let (kind, node) = (table.get("type").and_then(node), table.get("node").map_or(SERVER.parse().ok(), node));
-    Some(Events { name: table.name().into(), node: node?, kind, fields })
+    // Events come in bursts, so they get a longer queue than values do.
+    let queue_size = table.integer("queue_size").unwrap_or(source_queue_size.max(1000));
+    Some(Events { name: table.name().into(), node: node?, kind, fields, queue_size })
 }
 
 fn node(item: Item<'_>) -> Option<Node> {

@@ -95,7 +95,10 @@ impl Handshake {
                 Ok((request, _)) => self.handle_pending(state, request.clone())?,
             },
         };
-        self.offer(state, time)
+        // A record is as old as its request, which may have stood while the agent was down.
+        let requested = readings.first().and_then(|request| request.time);
+        let is_record = matches!(state, OfferState::Pending { .. });
+        self.offer(state, requested.filter(|_| is_record).unwrap_or(time))
     }
 
     /// After a failure the record is offered again at the next poll, and so acknowledged again.

@@ -13,6 +13,7 @@ use plantpost::inbox::Plan;
 use plantpost::message::Qos;
 use plantpost::mqtt::{self, Event, Greeting, Protocol, Publish, Session};
 use plantpost::pipeline::{Progress, Run};
+use plantpost::source::opcua;
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("PLANTPOST_FUZZ").as_deref() {
     Ok("agent-file") => |bytes| agent_file(&String::from_utf8_lossy(bytes)),
@@ -21,6 +22,8 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("PLANT
     Ok("document") => document,
     Ok("mqtt") => broker_bytes,
     Ok("envelope") => envelope,
+    Ok("opcua-connection") => opcua::fuzz::connection,
+    Ok("opcua-answer") => opcua::fuzz::answer,
     _ => panic!("use tests/fuzz/run"),
 });
 

@@ -17,9 +17,13 @@ pub const SHAPE: Shape = Shape::List(&Shape::Either(&[
         Key::new(
             "decimal",
             Shape::Choice(&[".", ","]),
-            "The decimal mark of CSV. By default, a comma with semicolons.",
+            "The decimal mark of CSV. By default it is told from the text.",
         ),
-        Key::new("skip_lines", Shape::Integer(0, 1_000_000), "Lines to pass over at the top of CSV.").default("0"),
+        Key::new(
+            "skip_lines",
+            Shape::Integer(0, 1_000_000),
+            "The lines above the heading of CSV. By default they are told from the text.",
+        ),
         Key::new("columns", Shape::List(&Shape::Text), "The names of the columns, for CSV that has no heading."),
     ]]),
 ]));

@@ -15,6 +15,7 @@ use super::{Error, Mode, Settings, Store};
 use crate::clock::{Backoff, sleep_until};
 use crate::source::Assignment;
 use crate::source::tag::Pulse;
+use crate::value::Quality;
 
 /// How long stopping waits for the server to close the session.
 const GOODBYE: Duration = Duration::from_secs(2);
@@ -31,6 +32,7 @@ pub async fn run(source: Assignment<Settings>, store: Store) {
         handshakes: Handshakes::new(&settings, &demand, &link, acknowledgements),
         pulse: Pulse::default(),
         session: None,
+        last_session: None,
         subscription: None,
         stale_at: None,
     };
@@ -49,6 +51,8 @@ struct Driver<'a> {
     handshakes: Handshakes<'a>,
     pulse: Pulse,
     session: Option<Session>,
+    /// The one before, while there is none.
+    last_session: Option<Session>,
     subscription: Option<Subscription>,
     /// Without a connection: when next to report a failed poll. `None` before the first failure.
     stale_at: Option<Instant>,
@@ -56,6 +60,7 @@ struct Driver<'a> {
 
 impl Driver<'_> {
     async fn keep_going(&mut self) -> Infallible {
+        self.reporter.recall_alarms().await;
         let (mut backoff, mut wait) = (Backoff::default(), Duration::ZERO);
         loop {
             let error = match self.connect_after(wait).await {
@@ -86,7 +91,7 @@ impl Driver<'_> {
             loop {
                 tokio::select! {
                     outcome = &mut attempt => break outcome?,
-                    () = sleep_until(self.stale_at) => self.reporter.report_outage().await,
+                    () = sleep_until(self.stale_at) => self.reporter.report_outage(Quality::NOT_CONNECTED).await,
                 }
                 self.stale_at = Some(Instant::now() + self.reporter.layout.settings().shared.poll);
             }
@@ -95,6 +100,9 @@ impl Driver<'_> {
             self.reporter
                 .status
                 .gap("the subscription was lost, as the server restarted or the link was down too long");
+        }
+        if let Some(earlier) = self.last_session.take().filter(|_| self.subscription.is_some()) {
+            session.inherit_definitions(&earlier);
         }
         Ok(session)
     }
@@ -120,6 +128,7 @@ impl Driver<'_> {
             never = heartbeat(session, layout.settings(), link, status, &mut self.pulse) => match never {},
         };
         self.stale_at = self.subscription.as_ref().map(Subscription::stale_at);
+        self.subscription.iter_mut().for_each(Subscription::interrupt);
         if matches!(error, Error::Outdated(_)) && self.subscription.take().is_some() {
             status.gap(&error.to_string());
         }
@@ -128,7 +137,7 @@ impl Driver<'_> {
         if !self.keeper.resumable {
             self.keeper.close(session).await;
         }
-        self.session = None;
+        self.last_session = self.session.take();
         error
     }
 }

@@ -48,6 +48,26 @@ pub(super) fn unless_fault<T>(outcome: Result<T, Error>) -> Result<Option<T>, Er
     }
 }
 
+/// `found` is what a server gave for a node, with this status. `None` if it has no such thing to give, and a
+/// fault if it may give it another time.
+pub(super) fn unless_absent<T>(status: StatusCode, found: T) -> Result<Option<T>, Error> {
+    const ABSENT: [&str; 8] = [
+        "BadAttributeIdInvalid",
+        "BadNodeIdInvalid",
+        "BadNodeIdUnknown",
+        "BadNotImplemented",
+        "BadNotReadable",
+        "BadNotSupported",
+        "BadServiceUnsupported",
+        "BadUserAccessDenied",
+    ];
+    match status.is_bad() {
+        false => Ok(Some(found)),
+        true if ABSENT.contains(&status_name(status)) => Ok(None),
+        true => Err(Error::Fault(status)),
+    }
+}
+
 /// The name without the flag bits. A vendor's own code is named by its severity.
 pub(super) fn status_name(status: StatusCode) -> &'static str {
     match (status.sub_code().name(), status.bits() >> 30) {

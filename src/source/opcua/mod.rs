@@ -27,6 +27,8 @@ pub use node::Node;
 pub use security::{Certificate, Store, server_certificate};
 pub use settings::{Events, KeyFiles, Mode, Security, Server, Settings, Tag, Url, User};
 pub use visit::{Admission, read_once, try_session};
+#[cfg(fuzzing)]
+pub use wire::fuzz;
 
 use super::Assignment;
 

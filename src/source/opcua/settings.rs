@@ -33,6 +33,8 @@ pub struct Events {
     pub kind: Option<Node>,
     /// Each field of a document, and its browse path with `/` between the steps.
     pub fields: Vec<(Arc<str>, String)>,
+    /// How many of them the server is asked to keep for the agent.
+    pub queue_size: u32,
 }
 
 impl Settings {

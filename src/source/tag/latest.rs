@@ -29,6 +29,14 @@ impl Latest {
         true
     }
 
+    /// The same for a tag with `each_write`, of which a new timestamp is a change too.
+    pub fn update_written(&mut self, tag: TagIndex, reading: &Reading) -> bool {
+        let is_written = reading.time != self.get(tag).time;
+        let is_change = self.update(tag, reading);
+        self.readings[tag] = Packed::new(reading);
+        is_written || is_change
+    }
+
     pub fn get(&self, tag: TagIndex) -> Reading {
         self.readings[tag].reading()
     }

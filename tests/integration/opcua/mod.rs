@@ -1,6 +1,8 @@
-//! OPC UA sources and commands, against asyncua.
+//! OPC UA sources and commands, against asyncua and node-opcua.
 
+mod backlogs;
 mod commissioning;
+mod events;
 mod faults;
 mod handshake;
 mod oversized;
@@ -9,4 +11,6 @@ mod publishing;
 mod resuming;
 mod rig;
 mod security;
+mod structures;
+mod timing;
 mod values;

@@ -21,6 +21,8 @@ pub struct Layout<'a> {
 pub struct Item<'a> {
     pub node: &'a Node,
     pub poll: Duration,
+    /// Some tag on it takes a new timestamp for a change.
+    pub each_write: bool,
     /// The positions in [`Layout::tags`] that depend on it.
     pub dependents: Vec<usize>,
 }
@@ -38,9 +40,10 @@ impl<'a> Layout<'a> {
             let node = &settings.tags[tag].node;
             let index = *by_node.entry(node).or_insert(items.len());
             if index == items.len() {
-                items.push(Item { node, poll, dependents: Vec::with_capacity(1) });
+                items.push(Item { node, poll, each_write: false, dependents: Vec::with_capacity(1) });
             }
             items[index].poll = items[index].poll.min(poll);
+            items[index].each_write |= settings.tags[tag].common.each_write;
             items[index].dependents.push(dependent);
             index
         };

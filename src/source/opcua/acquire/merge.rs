@@ -1,88 +1,83 @@
-//! Turns the values of one NotificationMessage into events, with no I/O.
+//! Divides values that are sorted by time into events. No I/O.
 //!
-//! A server lists each node's values in order, but the nodes in any order. They are merged by timestamp,
-//! and one node's values keep their order even if its clock steps back. Changes within `window` of an
-//! event's first change belong to that event, unless a node repeats.
+//! A server samples many nodes at one moment, and only the states after whole samples are known to have
+//! existed. It does not say which values it sampled together, so an event takes as many as one sample could
+//! hold, and then ends at the longest pause between two of them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use super::ItemIndex;
 
-use super::{Change, ItemIndex};
-
-pub fn merge(changes: Vec<Change>, window: Duration) -> Vec<Vec<Change>> {
-    let mut places = Places::with_capacity(changes.len());
-    let mut placed: Vec<_> = changes.into_iter().map(|change| (place(&mut places, &change), change)).collect();
-    placed.sort_by_key(|(place, _)| *place);
-    let (mut events, mut seen, mut start) = (Vec::<Vec<Change>>::new(), HashSet::new(), Timestamp::MIN);
-    for ((time, _), change) in placed {
-        match events.last_mut() {
-            Some(event) if time.duration_since(start).unsigned_abs() <= window && seen.insert(change.0) => {
-                event.push(change);
-            }
-            _ => {
-                (start, seen) = (time, HashSet::from([change.0]));
-                events.push(vec![change]);
-            }
-        }
-    }
-    events
+/// Where a value stands among those of all nodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    nanosecond: i64,
+    /// Counts the node's earlier values at that time. With a coarse clock or none, this pairs each node's
+    /// first value with the others' first.
+    turn: u32,
 }
 
-/// A time, and a count of the node's earlier values at that time. With a coarse clock or none, the count
-/// pairs each node's first value with the others' first.
-type Place = (Timestamp, usize);
-type Places = HashMap<ItemIndex, Place>;
+impl Place {
+    /// The place of a node's next value. It follows `previous` even if the node's clock has stepped back.
+    pub fn of(time: Option<jiff::Timestamp>, previous: Option<Self>) -> Self {
+        let nanosecond = time.and_then(|time| time.as_nanosecond().try_into().ok()).unwrap_or(0);
+        match previous {
+            Some(previous) if nanosecond <= previous.nanosecond => Self { turn: previous.turn + 1, ..previous },
+            _ => Self { nanosecond, turn: 0 },
+        }
+    }
 
-fn place(last: &mut Places, (item, reading): &Change) -> Place {
-    let time = reading.time.unwrap_or(Timestamp::MIN);
-    let after = |last: &mut Place| *last = if time > last.0 { (time, 0) } else { (last.0, last.1 + 1) };
-    *last.entry(*item).and_modify(after).or_insert((time, 0))
+    fn since(self, earlier: Self) -> (Duration, u32) {
+        (Duration::from_nanos(self.nanosecond.abs_diff(earlier.nanosecond)), self.turn.abs_diff(earlier.turn))
+    }
+}
+
+/// The position after the last value of each event. No event has a node twice, or lasts as long as `span`.
+pub fn event_ends(values: &[(ItemIndex, Place)], span: Duration) -> Vec<usize> {
+    let (mut ends, mut start) = (Vec::new(), 0);
+    let mut last_position = HashMap::with_capacity(values.len().min(1 << 16));
+    for (position, &(item, place)) in values.iter().enumerate() {
+        let earlier = last_position.insert(item, position);
+        while start < position {
+            let cut_after = match earlier {
+                Some(earlier) if earlier >= start => earlier,
+                _ if place.since(values[start].1).0 >= span => start,
+                _ => break,
+            };
+            // Of equal pauses this takes the last.
+            let pause_before = |cut: &usize| values[*cut].1.since(values[cut - 1].1);
+            start = (cut_after + 1..=position).max_by_key(pause_before).unwrap_or(position);
+            ends.push(start);
+        }
+    }
+    ends.extend((!values.is_empty()).then_some(values.len()));
+    ends
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::value::{Reading, Value};
 
-    /// Each change is a node, a value and a time in milliseconds. The window is 50 ms.
-    fn merged(changes: &[(ItemIndex, i128, i64)]) -> Vec<Vec<(ItemIndex, i128)>> {
-        let change = |&(item, value, time): &(ItemIndex, i128, i64)| {
-            (item, Reading { time: Timestamp::from_millisecond(time).ok(), ..Reading::good(Value::Int(value)) })
-        };
-        let plain = |(item, reading): Change| (item, if let Value::Int(value) = reading.value { value } else { -1 });
-        let events = merge(changes.iter().map(change).collect(), Duration::from_millis(50));
-        events.into_iter().map(|event| event.into_iter().map(plain).collect()).collect()
+    /// Each value is a node and a time in milliseconds. An event may last under 100 ms.
+    fn ends(values: &[(ItemIndex, i64)]) -> Vec<usize> {
+        let placed = |&(item, time)| (item, Place::of(jiff::Timestamp::from_millisecond(time).ok(), None));
+        event_ends(&values.iter().map(placed).collect::<Vec<_>>(), Duration::from_millis(100))
     }
 
     #[test]
     fn values_sampled_together_are_one_event() {
-        let events = merged(&[(0, 1, 100), (0, 2, 200), (1, 10, 103), (1, 20, 198)]);
-        assert_eq!(events, [[(0, 1), (1, 10)], [(1, 20), (0, 2)]]);
+        assert_eq!(ends(&[(0, 100), (1, 103), (1, 198), (0, 200)]), [2, 4]);
     }
 
     #[test]
-    fn the_window_starts_at_an_events_first_change() {
-        assert_eq!(merged(&[(0, 1, 0), (1, 1, 50), (2, 1, 51)]), [vec![(0, 1), (1, 1)], vec![(2, 1)]]);
+    fn a_node_that_repeats_ends_the_event_at_the_longest_pause_since_its_last_value() {
+        assert_eq!(ends(&[(0, 0), (1, 40), (2, 41), (3, 60), (1, 61), (2, 62)]), [3, 6]);
     }
 
     #[test]
-    fn equal_timestamps_pair_values_by_their_turn() {
-        assert_eq!(merged(&[(0, 1, 7), (0, 2, 7), (1, 10, 7), (1, 20, 7)]), [[(0, 1), (1, 10)], [(0, 2), (1, 20)]]);
-    }
-
-    #[test]
-    fn no_timestamps_lose_reorder_or_double_up_a_nodes_values() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..500 {
-            let changes: Vec<_> = (0..40).map(|value| (random.usize(..4), value, random.i64(0..300))).collect();
-            let events = merged(&changes);
-            for item in 0..4 {
-                let sent = changes.iter().filter(|change| change.0 == item).map(|change| change.1);
-                let first = |event: &Vec<(ItemIndex, i128)>| Some(event.iter().find(|change| change.0 == item)?.1);
-                assert!(events.iter().filter_map(first).eq(sent));
-            }
-        }
+    fn an_event_that_would_last_too_long_ends_at_its_longest_pause() {
+        assert_eq!(ends(&[(0, 0), (1, 5), (2, 95), (3, 99), (4, 104)]), [2, 5]);
+        assert_eq!(ends(&[(0, 0), (1, 60), (2, 61), (3, 500)]), [3, 4]);
     }
 }

@@ -1,18 +1,26 @@
 //! From a session to events and offers.
 //!
-//! `layout`, `table`, `merge`, `sequence` and `first_values` decide, with no I/O. The rest carry that out.
+//! A subscription's messages pass through `sequence` (order), `intake` (decoding), `batch` and `merge` (whole
+//! samples), `first_values` (the start) and `table` (tags). All but `intake` decide with no I/O.
 
+mod acknowledgements;
+mod alarms;
+mod batch;
+mod event_items;
 mod events;
 mod first_values;
+mod intake;
 mod items;
 mod layout;
 mod merge;
+mod monitor;
 mod poll;
 mod reporter;
 mod sequence;
 mod status;
 mod subscription;
 mod table;
+mod terms;
 mod writes;
 
 use std::time::Duration;
@@ -31,5 +39,7 @@ type ItemIndex = usize;
 /// A raw reading of one node.
 type Change = (ItemIndex, Reading);
 
-/// How often the namespaces are looked at, which also keeps the session open, and missing nodes are tried again.
+/// A server that has been silent for this long is sent a request, whose time-out shows a dead link.
+const LONGEST_SILENCE: Duration = Duration::from_millis(1500);
+/// How often a subscription looks at the namespaces, and tries missing nodes again.
 const CHECK_EVERY: Duration = Duration::from_secs(3);

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use super::{CHECK_EVERY, ItemIndex, Reporter};
+use super::{ItemIndex, LONGEST_SILENCE, Reporter};
 use crate::clock::{Timer, sleep_until};
 use crate::source::opcua::Error;
 use crate::source::opcua::session::Session;
-use crate::source::opcua::wire::Sample;
 
 /// The items of one interval.
 struct Group {
@@ -25,15 +24,12 @@ pub async fn poll(session: &Session, reporter: &mut Reporter<'_>) -> Result<Infa
     let start = Instant::now();
     let mut groups: Vec<_> =
         by_interval.into_iter().map(|(every, items)| Group { timer: Timer { every, due: start }, items }).collect();
-    let mut check_at = start + CHECK_EVERY;
+    let mut check_at = start + LONGEST_SILENCE;
     loop {
         cycle(session, reporter, &mut groups).await?;
         if Instant::now() >= check_at {
-            if (0..reporter.layout.items.len()).any(|item| reporter.table.raw_quality(item) == Sample::MISFIT) {
-                session.forget_types();
-            }
             session.refresh_namespaces().await?;
-            check_at = Instant::now() + CHECK_EVERY;
+            check_at = Instant::now() + LONGEST_SILENCE;
         }
         tokio::select! {
             error = session.channel.ended() => return Err(error),

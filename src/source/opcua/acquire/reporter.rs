@@ -4,14 +4,12 @@
 
 use jiff::Timestamp;
 
-use super::events::FIRST_HANDLE;
+use super::alarms::Alarms;
 use super::table::Table;
 use super::{Change, Layout, Status, Topic, explain_quality};
 use crate::source::opcua::session::Session;
-use crate::source::opcua::wire::Sample;
-use crate::source::tag::Timestamps;
-use crate::source::{Handover, Link, Report};
-use crate::value::Value;
+use crate::source::{Link, Report};
+use crate::value::Quality;
 
 const BAD_TAGS_SHOWN: usize = 10;
 
@@ -20,11 +18,12 @@ pub struct Reporter<'a> {
     pub status: &'a Status<'a>,
     pub layout: &'a Layout<'a>,
     pub(super) table: Table<'a>,
+    pub(super) alarms: Alarms,
 }
 
 impl<'a> Reporter<'a> {
     pub fn new(link: &'a Link, status: &'a Status<'a>, layout: &'a Layout<'a>) -> Self {
-        Self { link, status, layout, table: Table::new(layout) }
+        Self { link, status, layout, table: Table::new(layout), alarms: Alarms::default() }
     }
 
     pub(super) async fn report(&mut self, changes: Vec<Change>, polled: bool) {
@@ -33,23 +32,18 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    /// Each is a client handle, and the fields of one event.
-    pub(super) async fn hand_over(&self, events: Vec<(u32, Sample)>) {
-        let settings = self.layout.settings();
-        for (handle, sample) in events {
-            let subscribed = settings.events.get((handle - FIRST_HANDLE) as usize);
-            let (Some(events), Value::Array(fields)) = (subscribed, &sample.reading.value) else { continue };
-            match events.interchange(fields, Timestamp::now(), settings.shared.timestamps == Timestamps::Source) {
-                Some(event) => {
-                    self.link.report(Report::Documents(Handover::Interchange(event.into(), Vec::new()))).await
-                }
-                None => self.status.gap(&format!("the server's queue for the events `{}` overflowed", events.name)),
-            }
+    /// Reads back which alarms were taken before the agent started.
+    pub async fn recall_alarms(&mut self) {
+        if !self.layout.settings().events.is_empty()
+            && let Some(recalled) = self.link.recall().await
+        {
+            self.alarms = Alarms::from_notes(recalled.notes);
         }
     }
 
-    pub async fn report_outage(&mut self) {
-        let event = self.table.outage(Timestamp::now());
+    /// Gives every tag this bad quality, until the next event.
+    pub async fn report_outage(&mut self, quality: Quality) {
+        let event = self.table.outage(quality, Timestamp::now());
         self.status.set(Topic::Tags, Vec::new());
         self.status.update(|health| health.bad_tags = self.table.bad_count());
         self.link.report(Report::Event(event)).await;

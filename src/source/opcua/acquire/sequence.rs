@@ -54,6 +54,10 @@ impl<M> Sequence<M> {
         self.available = numbers;
     }
 
+    pub fn is_next(&self, number: u32) -> bool {
+        number == self.next
+    }
+
     pub fn step(&self) -> Step<'_, M> {
         match self.held.get(&self.next) {
             Some(message) => Step::Deliver(message),

@@ -23,6 +23,7 @@ pub enum Topic {
     Connection,
     Gap,
     Heartbeat,
+    Terms,
     Revised,
     Tags,
     Events,
@@ -116,6 +117,7 @@ pub fn explain_quality(quality: Quality, node: &Node, namespaces: &[Arc<str>]) -
             "the server monitors no more nodes. Divide the tags among sources, or set mode = \"poll\"".into()
         }
         "BadDecodingError" => format!("the value of {node} does not fit the server's definition of its structure"),
+        "BadDataTypeIdUnknown" => format!("the server has not given the present definition of the structure in {node}"),
         "BadTypeMismatch" => format!("the value of {node} does not suit the tag's `index`, `bit`, `enum` or scaling"),
         "BadIndexRangeNoData" => format!("the array {node} is too short for `index`, which counts from 0"),
         _ => return name.into(),

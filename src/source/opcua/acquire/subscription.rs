@@ -1,163 +1,148 @@
 //! `mode = "subscribe"`: one subscription and its Publish loop.
 //!
-//! - Messages are reported in the order of their numbers, once each. Missing ones are asked for again.
-//! - A message is acknowledged only after its events are committed.
+//! - Messages are taken in the order of their numbers, once each. Missing ones are asked for again.
+//! - Their values are reported when the server has nothing more to send.
 //! - While the agent takes no events, publishing is off and changes wait in the server's queues.
 //!
 //! This state outlives a connection. Whenever a request fails, it is still fit to go on with on the next.
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::FutureExt as _;
 use futures_util::stream::{FuturesUnordered, StreamExt as _};
-use opcua::types::{
-    CreateSubscriptionRequest, CreateSubscriptionResponse, NotificationMessage, ObjectId, PublishRequest,
-    PublishResponse, RepublishRequest, RepublishResponse, SetPublishingModeRequest, SetPublishingModeResponse,
-    StatusCode, SubscriptionAcknowledgement, TransferSubscriptionsRequest, TransferSubscriptionsResponse,
-};
-use tokio::sync::oneshot;
+use opcua::types::{NotificationMessage, PublishRequest, PublishResponse, StatusCode, SubscriptionAcknowledgement};
 
-use super::events::FIRST_HANDLE;
-use super::first_values::FirstValues;
-use super::items::{Items, interval, milliseconds};
-use super::merge::merge;
+use super::acknowledgements::Acknowledgements;
+use super::intake::Intake;
 use super::sequence::{Sequence, Step};
-use super::{CHECK_EVERY, Change, Reporter};
-use crate::clock::sleep_until;
+use super::terms::{Terms, is_longer, lost};
+use super::{CHECK_EVERY, LONGEST_SILENCE, Reporter, Topic};
+use crate::clock::{Timer, sleep_until};
 use crate::source::opcua::Error;
-use crate::source::opcua::error::{status_name, unless_fault};
 use crate::source::opcua::session::Session;
 use crate::source::opcua::wire;
+use crate::value::Quality;
 
-/// The server is heard from at least this often, however slowly it samples.
-const KEEP_ALIVE: Duration = Duration::from_secs(1);
 /// One to answer at once, and spares for the time that the next is on its way.
 const PUBLISHES_AHEAD: usize = 3;
-/// Beyond this many messages that wait for their commit, the loop waits too.
-const MOST_UNCOMMITTED: usize = 1024;
 
 pub struct Subscription {
-    id: u32,
-    items: Items,
-    sequence: Sequence<NotificationMessage>,
-    first_values: Option<FirstValues>,
-    /// Numbers that were delivered, with no barrier behind them yet.
-    delivered: Vec<u32>,
-    uncommitted: VecDeque<(Vec<u32>, oneshot::Receiver<()>)>,
+    terms: Terms,
+    intake: Intake,
+    sequence: Sequence<Message>,
+    acknowledgements: Acknowledgements,
     publishes_ahead: usize,
-    /// Messages that the server could not send again.
-    messages_lost: u64,
-    keep_alive: Duration,
-    /// The longest that a sound server stays silent.
-    patience: Duration,
+    /// How long values count as current without a word from the server.
+    trust: Duration,
     heard: Instant,
+    /// When the server sent its last message, in ticks of its own clock. `None` before the first.
+    last_sent: Option<i64>,
+}
+
+struct Message {
+    body: NotificationMessage,
+    /// The server had nothing more to send. A message that is sent again does not tell.
+    is_last: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Publishing {
+    On,
+    Off,
+    /// The server cannot switch publishing off, so no Publish is sent.
+    Withheld,
 }
 
 /// The timers and the publishing mode of one connection.
 struct Pace {
-    accepting: Option<bool>,
-    /// The server cannot switch publishing off, so a pause sends no Publish.
-    holding: bool,
-    quiet_since: Instant,
-    /// Keep-alives are overdue.
-    doubt: bool,
+    publishing: Publishing,
+    /// How often `publishing` has changed.
+    switches: u32,
+    /// For how long the server has answered other requests, and published nothing.
+    quiet: Duration,
     check_at: Instant,
-    tick_at: Instant,
-}
-
-fn lost(why: impl std::fmt::Display) -> Error {
-    Error::Outdated(format!("the subscription was lost ({why})"))
+    /// What `each_poll` goes by.
+    tick: Timer,
 }
 
 impl Subscription {
     pub async fn create(session: &Session, reporter: &Reporter<'_>) -> Result<Self, Error> {
-        let (layout, server) = (reporter.layout, &session.route.server);
-        let every = layout.fastest().min(KEEP_ALIVE);
-        let count = |time: Duration| time.div_duration_f64(every).ceil() as u32;
-        let request = CreateSubscriptionRequest {
-            request_header: session.header(),
-            requested_publishing_interval: milliseconds(every),
-            requested_lifetime_count: count(server.session_timeout.max(3 * KEEP_ALIVE)),
-            requested_max_keep_alive_count: count(KEEP_ALIVE),
-            publishing_enabled: true,
-            ..Default::default()
-        };
-        let answer: CreateSubscriptionResponse = session.call(request).await.map_err(no_subscription)?;
-        let revised = interval(answer.revised_publishing_interval);
-        let keep_alive = interval(milliseconds(revised) * f64::from(answer.revised_max_keep_alive_count.max(1)));
-        let mut items = Items::new(answer.subscription_id, layout);
-        if revised > every.mul_f64(1.01) {
-            let line = format!("the server publishes every {revised:?}, not {every:?}, so changes come later");
-            items.note_revised("publishing", line);
-        }
-        let failed = items.make_all(session, reporter).await.map_err(no_subscription)?;
-        let (now, patience) = (Instant::now(), keep_alive + server.timeout);
-        let mut first_values = FirstValues::new(layout.items.len(), patience, now);
-        first_values.take(failed, now);
+        let (timeout, publishing) = (session.route.server.timeout, Terms::publishing_for(reporter.layout.fastest()));
+        let terms = Terms::create(session, publishing).await.map_err(no_subscription)?;
+        reporter.status.set(Topic::Terms, shortfalls(&terms, publishing, session));
+        let intake = Intake::create(session, reporter, &terms, terms.keep_alive + timeout).await;
         Ok(Self {
-            id: answer.subscription_id,
-            items,
+            terms,
+            intake: intake.map_err(no_subscription)?,
             sequence: Sequence::new(),
-            first_values: Some(first_values),
-            delivered: Vec::new(),
-            uncommitted: VecDeque::new(),
+            acknowledgements: Acknowledgements::default(),
             publishes_ahead: PUBLISHES_AHEAD,
-            messages_lost: 0,
-            keep_alive,
-            patience,
-            heard: now,
+            trust: timeout + terms.keep_alive.min(LONGEST_SILENCE),
+            heard: Instant::now(),
+            last_sent: None,
         })
     }
 
     /// Until then the last values count as current, so that a short break changes no quality.
     pub fn stale_at(&self) -> Instant {
-        self.heard + self.patience
+        self.intake.held_since.unwrap_or(self.heard).min(self.heard) + self.trust
     }
 
     /// Moves it to a new session. Says whether the server still had it.
     pub async fn transfer(&self, session: &Session) -> Result<bool, Error> {
-        let request = TransferSubscriptionsRequest {
-            request_header: session.header(),
-            subscription_ids: Some(vec![self.id]),
-            send_initial_values: false,
-        };
-        let answer: Option<TransferSubscriptionsResponse> = unless_fault(session.call(request).await)?;
-        Ok(answer.and_then(|answer| answer.results?.pop()).is_some_and(|result| result.status_code.is_good()))
+        self.terms.transfer(session).await
+    }
+
+    /// Call this when the connection has ended.
+    pub fn interrupt(&mut self) {
+        self.intake.expect_backlog();
     }
 
     pub async fn run(&mut self, session: &Session, reporter: &mut Reporter<'_>) -> Result<Infallible, Error> {
-        if self.items.in_doubt {
-            return Err(lost("the link broke while nodes were added to it"));
-        }
-        self.items.check_namespaces(session)?;
-        let (mut accepting, now) = (reporter.link.accepting.clone(), Instant::now());
-        let check_at = now + CHECK_EVERY;
-        let mut pace = Pace { accepting: None, holding: false, quiet_since: now, doubt: false, check_at, tick_at: now };
+        self.intake.check(session)?;
+        let mut accepting = reporter.link.accepting.clone();
+        let accepts = *accepting.borrow();
+        let (publishing, now) = (self.switch(session, accepts).await?, Instant::now());
+        let tick = Timer { every: reporter.layout.settings().shared.poll, due: now };
+        let mut pace = Pace { publishing, switches: 0, quiet: Duration::ZERO, check_at: now + CHECK_EVERY, tick };
+        reporter.status.connected(session);
         let mut publishes = FuturesUnordered::new();
         loop {
             let accepts = *accepting.borrow_and_update();
             self.keep_pace(session, reporter, &mut pace, accepts).await?;
-            while !pace.holding && publishes.len() < self.publishes_ahead {
-                publishes.push(session.channel.call_patiently(self.publish_request(session).await.into()));
+            while pace.publishing != Publishing::Withheld && publishes.len() < self.publishes_ahead {
+                let (request, switches) = (self.publish_request(session).await, pace.switches);
+                publishes.push(session.channel.call_patiently(request.into()).map(move |answer| (answer, switches)));
             }
-            let answer = tokio::select! {
+            let wake_at = pace.check_at.min(pace.tick.due).min(self.heard + LONGEST_SILENCE);
+            let (answer, switches) = tokio::select! {
                 biased;
                 Some(answer) = publishes.next() => answer,
                 error = session.channel.ended() => return Err(error),
                 Ok(()) = accepting.changed() => continue,
-                () = sleep_until(Some(pace.check_at.min(pace.tick_at))) => {
-                    self.mind_silence(&mut pace)?;
+                () = sleep_until(Some(wake_at)) => {
+                    self.mind_silence(session, &mut pace).await?;
                     continue;
                 }
             };
-            if self.take_answer(answer)? {
-                self.heard = Instant::now();
-                self.catch_up(session, reporter).await?;
-                (pace.quiet_since, pace.doubt) = (Instant::now(), false);
-            }
+            let Some(answer) = self.parse(answer)? else { continue };
+            // With publishing off, a server sends keep-alives whatever its queues hold.
+            let was_publishing = pace.publishing == Publishing::On && switches == pace.switches;
+            self.take(session, reporter, answer, was_publishing).await?;
+            pace.quiet = Duration::ZERO;
         }
+    }
+
+    async fn switch(&mut self, session: &Session, on: bool) -> Result<Publishing, Error> {
+        let can_switch = self.terms.set_publishing(session, on).await?;
+        self.heard = Instant::now();
+        Ok(match (on, can_switch) {
+            (true, _) => Publishing::On,
+            (false, true) => Publishing::Off,
+            (false, false) => Publishing::Withheld,
+        })
     }
 
     async fn keep_pace(
@@ -167,199 +152,148 @@ impl Subscription {
         pace: &mut Pace,
         accepts: bool,
     ) -> Result<(), Error> {
-        if pace.accepting != Some(true) {
-            self.first_values.iter_mut().for_each(|first_values| first_values.wait_again(Instant::now()));
-        }
-        if pace.accepting.replace(accepts) != Some(accepts) {
-            pace.holding = !self.set_publishing(session, accepts).await? && !accepts;
-            pace.quiet_since = Instant::now();
-            reporter.status.connected(session);
+        if accepts != (pace.publishing == Publishing::On) {
+            pace.publishing = self.switch(session, accepts).await?;
+            pace.switches += 1;
+            pace.quiet = Duration::ZERO;
+            self.intake.expect_backlog();
         }
         if Instant::now() >= pace.check_at {
-            if pace.doubt {
-                self.set_publishing(session, accepts).await?;
-            }
-            self.check(session, reporter).await?;
+            session.refresh_namespaces().await?;
+            self.intake.check(session)?;
+            self.intake.retry(session, reporter).await?;
             pace.check_at = Instant::now() + CHECK_EVERY;
         }
-        if Instant::now() >= pace.tick_at {
-            // What `each_poll` goes by.
-            if accepts && self.first_values.is_none() && !reporter.table.is_hidden() && Instant::now() < self.stale_at()
-            {
-                reporter.report(Vec::new(), true).await;
-            }
-            let every = reporter.layout.settings().shared.poll;
-            pace.tick_at =
-                Some(pace.tick_at + every).filter(|at| *at > Instant::now()).unwrap_or(Instant::now() + every);
+        let now = Instant::now();
+        if self.intake.held_since.is_some_and(|since| now >= since + self.trust) && !reporter.table.is_hidden() {
+            reporter.report_outage(Quality::STALE).await;
+        }
+        if pace.tick.fire(now).is_some() && accepts && self.intake.is_current(reporter) && now < self.stale_at() {
+            reporter.report(Vec::new(), true).await;
         }
         Ok(())
     }
 
-    /// A dead link shows as a request that times out. This is for a live one on which nothing is published:
-    /// the server is asked whether it has the subscription, and in the end that is given up anyway.
-    fn mind_silence(&self, pace: &mut Pace) -> Result<(), Error> {
-        let quiet = if pace.holding { Duration::ZERO } else { pace.quiet_since.elapsed() };
-        if quiet > 2 * self.patience {
+    /// Asks a silent server whether it has the subscription. A dead link shows as a request that times out.
+    /// A subscription that stays silent on a live link is given up in the end.
+    async fn mind_silence(&mut self, session: &Session, pace: &mut Pace) -> Result<(), Error> {
+        if self.heard.elapsed() < LONGEST_SILENCE {
+            return Ok(());
+        }
+        let patience = 2 * (self.terms.keep_alive + session.route.server.timeout);
+        if pace.publishing != Publishing::Withheld && pace.quiet > patience {
             return Err(lost("the server has stopped publishing"));
         }
-        pace.doubt = quiet > 2 * self.keep_alive;
-        Ok(())
-    }
-
-    /// Says whether the server can do that.
-    async fn set_publishing(&self, session: &Session, publishing_enabled: bool) -> Result<bool, Error> {
-        let subscription_ids = Some(vec![self.id]);
-        let request =
-            SetPublishingModeRequest { request_header: session.header(), publishing_enabled, subscription_ids };
-        let answer: Option<SetPublishingModeResponse> = unless_fault(session.call(request).await)?;
-        match answer.and_then(|answer| answer.results?.pop()) {
-            Some(StatusCode::BadSubscriptionIdInvalid) => Err(lost("the server no longer has it")),
-            status => Ok(status.is_some_and(|status| status.is_good())),
-        }
-    }
-
-    async fn check(&mut self, session: &Session, reporter: &mut Reporter<'_>) -> Result<(), Error> {
-        session.refresh_namespaces().await?;
-        self.items.check_namespaces(session)?;
-        self.items.make_events(session, reporter).await?;
-        if self.first_values.is_none() && !reporter.table.is_hidden() {
-            let failed = self.items.retry(session, reporter).await?;
-            reporter.report(failed, false).await;
-        }
+        self.switch(session, pace.publishing == Publishing::On).await?;
+        pace.quiet += LONGEST_SILENCE;
         Ok(())
     }
 
     async fn publish_request(&mut self, session: &Session) -> PublishRequest {
-        let mut committed = Vec::new();
-        loop {
-            let must_wait = self.uncommitted.len() > MOST_UNCOMMITTED;
-            let Some((numbers, commit)) = self.uncommitted.front_mut() else { break };
-            match commit.try_recv() {
-                Ok(()) => committed.append(numbers),
-                Err(oneshot::error::TryRecvError::Empty) if !must_wait => break,
-                Err(oneshot::error::TryRecvError::Empty) if commit.await.is_ok() => committed.append(numbers),
-                Err(_) => {}
-            }
-            self.uncommitted.pop_front();
-        }
-        let acknowledge = |sequence_number| SubscriptionAcknowledgement { subscription_id: self.id, sequence_number };
-        let subscription_acknowledgements = Some(committed.into_iter().map(acknowledge).collect());
-        PublishRequest { request_header: session.header(), subscription_acknowledgements }
+        let subscription_id = self.terms.id;
+        let acknowledge = |sequence_number| SubscriptionAcknowledgement { subscription_id, sequence_number };
+        let acknowledgements = self.acknowledgements.take_due().await.into_iter().map(acknowledge).collect();
+        PublishRequest { request_header: session.header(), subscription_acknowledgements: Some(acknowledgements) }
     }
 
-    /// Says whether the subscription was heard from.
-    fn take_answer(&mut self, answer: Result<Bytes, Error>) -> Result<bool, Error> {
-        let answer: PublishResponse = match answer {
-            Err(Error::Fault(StatusCode::BadTimeout)) => return Ok(false),
+    /// `None` for an answer that tells nothing of this subscription.
+    fn parse(&mut self, answer: Result<Bytes, Error>) -> Result<Option<PublishResponse>, Error> {
+        match answer {
+            Err(Error::Fault(StatusCode::BadTimeout)) => Ok(None),
             Err(Error::Fault(StatusCode::BadTooManyPublishRequests)) if self.publishes_ahead > 1 => {
                 self.publishes_ahead -= 1;
-                return Ok(false);
+                Ok(None)
             }
-            Err(Error::Fault(StatusCode::BadNoSubscription)) => return Err(lost("the server no longer has it")),
-            answer => wire::parse(&answer?)?,
-        };
-        let (message, ours) = (answer.notification_message, answer.subscription_id == self.id);
-        if ours {
-            self.sequence.set_available(answer.available_sequence_numbers.unwrap_or_default());
-            match message.notification_data.as_deref() {
-                None | Some([]) => self.sequence.kept_alive(message.sequence_number),
-                Some(_) => self.sequence.arrived(message.sequence_number, message),
+            Err(Error::Fault(StatusCode::BadNoSubscription)) => Err(lost("the server no longer has it")),
+            answer => {
+                Ok(Some(wire::parse::<PublishResponse>(&answer?)?).filter(|it| it.subscription_id == self.terms.id))
             }
         }
-        Ok(ours)
+    }
+
+    async fn take(
+        &mut self,
+        session: &Session,
+        reporter: &mut Reporter<'_>,
+        answer: PublishResponse,
+        was_publishing: bool,
+    ) -> Result<(), Error> {
+        self.heard = Instant::now();
+        self.mind_delay(answer.response_header.timestamp.ticks());
+        self.sequence.set_available(answer.available_sequence_numbers.unwrap_or_default());
+        let (body, is_last) = (answer.notification_message, !answer.more_notifications);
+        let number = body.sequence_number;
+        let is_keep_alive = body.notification_data.as_ref().is_none_or(Vec::is_empty);
+        if is_keep_alive {
+            self.sequence.kept_alive(number);
+        } else {
+            self.sequence.arrived(number, Message { body, is_last });
+        }
+        self.catch_up(session, reporter).await?;
+        if is_keep_alive && is_last && was_publishing && self.sequence.is_next(number) {
+            self.report_all(session, reporter).await?;
+        }
+        Ok(())
+    }
+
+    /// A server that was silent for longer than it may be had no Publish request to answer.
+    fn mind_delay(&mut self, sent: i64) {
+        let ticks = self.last_sent.replace(sent).map_or(0, |last| sent.abs_diff(last));
+        if Duration::from_micros(ticks / 10) > self.terms.keep_alive + self.terms.publishing + LONGEST_SILENCE {
+            self.intake.expect_backlog();
+        }
     }
 
     async fn catch_up(&mut self, session: &Session, reporter: &mut Reporter<'_>) -> Result<(), Error> {
         loop {
             match self.sequence.step() {
-                Step::Deliver(message) => {
-                    let samples = decode(session, reporter, &self.items, message).await?;
-                    let (events, samples) =
-                        samples.into_iter().partition(|(handle, _)| (FIRST_HANDLE..u32::MAX).contains(handle));
-                    let changes = self.items.take(session, reporter, samples)?;
-                    reporter.hand_over(events).await;
-                    let number = self.sequence.delivered();
-                    self.delivered.push(number);
-                    match &mut self.first_values {
-                        Some(first_values) => first_values.take(changes, Instant::now()),
-                        None => self.report(reporter, changes).await,
+                Step::Deliver(Message { body, is_last }) => {
+                    let is_last = *is_last;
+                    self.intake.take(session, reporter, body).await?;
+                    self.acknowledgements.hold(self.sequence.delivered());
+                    if is_last {
+                        self.report_all(session, reporter).await?;
+                    } else {
+                        self.intake.report_older(reporter).await;
                     }
                 }
-                Step::Missing(number) => self.republish(session, number).await?,
-                Step::CaughtUp => break,
+                Step::Missing(number) => {
+                    self.intake.expect_backlog();
+                    match self.terms.republish(session, number).await? {
+                        Some(body) => self.sequence.arrived(number, Message { body, is_last: false }),
+                        None => self.intake.lose_messages(self.sequence.give_up()),
+                    }
+                }
+                Step::CaughtUp => return Ok(()),
             }
         }
-        // They may have held the only news of a node, and only a new subscription tells every value again.
-        if self.messages_lost > 0 {
-            return Err(Error::Outdated(format!("the server no longer had {} of its messages", self.messages_lost)));
-        }
-        if self.first_values.as_ref().is_none_or(|first_values| first_values.is_due(Instant::now())) {
-            self.flush(reporter).await;
-            reporter.report(Vec::new(), false).await;
-            reporter.show_bad_tags(session);
-            self.await_commit(reporter).await;
+    }
+
+    async fn report_all(&mut self, session: &Session, reporter: &mut Reporter<'_>) -> Result<(), Error> {
+        if self.intake.report_all(session, reporter).await? {
+            self.acknowledgements.await_commit(reporter.link).await;
         }
         Ok(())
-    }
-
-    async fn republish(&mut self, session: &Session, number: u32) -> Result<(), Error> {
-        let request = RepublishRequest {
-            request_header: session.header(),
-            subscription_id: self.id,
-            retransmit_sequence_number: number,
-        };
-        match unless_fault(session.call::<RepublishResponse>(request).await)? {
-            Some(answer) if answer.notification_message.sequence_number == number => {
-                self.sequence.arrived(number, answer.notification_message);
-            }
-            _ => self.messages_lost += u64::from(self.sequence.give_up()),
-        }
-        Ok(())
-    }
-
-    async fn report(&self, reporter: &mut Reporter<'_>, changes: Vec<Change>) {
-        for event in merge(changes, self.items.sampling / 2) {
-            reporter.report(event, false).await;
-        }
-    }
-
-    /// Reports the first values, if they are still held.
-    async fn flush(&mut self, reporter: &mut Reporter<'_>) {
-        if let Some((first, later)) = self.first_values.take().map(FirstValues::finish) {
-            reporter.report(first, false).await;
-            for changes in later {
-                self.report(reporter, changes).await;
-            }
-        }
-    }
-
-    async fn await_commit(&mut self, reporter: &Reporter<'_>) {
-        if !self.delivered.is_empty() {
-            let commit = reporter.link.barrier().await;
-            self.uncommitted.push_back((std::mem::take(&mut self.delivered), commit));
-        }
     }
 }
 
-async fn decode(
-    session: &Session,
-    reporter: &Reporter<'_>,
-    items: &Items,
-    message: &NotificationMessage,
-) -> Result<Vec<(u32, wire::Sample)>, Error> {
-    let variable = |handle| reporter.layout.items[items.index_of(handle)?].node.resolve(&session.namespaces());
-    let mut samples = Vec::new();
-    for notification in message.notification_data.iter().flatten() {
-        if let Some(body) = wire::unwrap(notification, ObjectId::DataChangeNotification_Encoding_DefaultBinary) {
-            samples.append(&mut session.decode(body, wire::data_changes, variable).await?);
-        } else if let Some(body) = wire::unwrap(notification, ObjectId::EventNotificationList_Encoding_DefaultBinary) {
-            samples.append(&mut session.decode(body, wire::events, |_| None).await?);
-        } else if let Some(body) = wire::unwrap(notification, ObjectId::StatusChangeNotification_Encoding_DefaultBinary)
-        {
-            return Err(lost(status_name(wire::parse(body)?)));
-        }
+/// What the server granted less of than was asked.
+fn shortfalls(terms: &Terms, publishing: Duration, session: &Session) -> Vec<String> {
+    let mut lines = Vec::new();
+    if is_longer(terms.publishing, publishing) {
+        let granted = terms.publishing;
+        lines.push(format!("the server publishes every {granted:?}, not {publishing:?}, so changes come later"));
     }
-    Ok(samples)
+    let (granted, asked) = (session.granted_timeout.min(terms.lifetime), session.route.server.session_timeout);
+    if is_longer(asked, granted) {
+        let [granted, asked] =
+            [granted, asked].map(|time| humantime::Duration::from(Duration::from_secs(time.as_secs())));
+        lines.push(format!(
+            "the server keeps the subscription for {granted} without a link, not {asked}, so it bridges less of an \
+             outage. Set `session_timeout` to match"
+        ));
+    }
+    lines
 }
 
 fn no_subscription(error: Error) -> Error {

@@ -53,7 +53,8 @@ impl<'a> Table<'a> {
             if self.layout.settings().shared.timestamps == Timestamps::Agent {
                 reading.time = None;
             }
-            if self.raw[item].is_changed_by(&reading) {
+            let is_written = self.layout.items[item].each_write && self.raw[item].reading().time != reading.time;
+            if is_written || self.raw[item].is_changed_by(&reading) {
                 touched.extend(&self.layout.items[item].dependents);
                 time = time.max(reading.time);
             }
@@ -79,12 +80,17 @@ impl<'a> Table<'a> {
             Quality::Bad(_) => self.bad.insert(derived.tag),
             _ => self.bad.remove(&derived.tag),
         };
-        self.reported.update(derived.tag, &reading).then_some((derived.tag, reading))
+        let is_change = if self.layout.settings().tags[derived.tag].common.each_write {
+            self.reported.update_written(derived.tag, &reading)
+        } else {
+            self.reported.update(derived.tag, &reading)
+        };
+        is_change.then_some((derived.tag, reading))
     }
 
     /// A poll that failed.
-    pub fn outage(&mut self, now: Timestamp) -> Event {
-        let bad = Reading::bad(Quality::NOT_CONNECTED);
+    pub fn outage(&mut self, quality: Quality, now: Timestamp) -> Event {
+        let bad = Reading::bad(quality);
         let tags = self.layout.tags.iter().map(|derived| derived.tag);
         let changes = tags.filter(|tag| self.reported.update(*tag, &bad)).map(|tag| (tag, bad.clone())).collect();
         self.hidden = true;
@@ -133,7 +139,8 @@ mod tests {
         let mut table = Table::new(&layout);
         values(&mut table, &[(0, 1), (1, 5)]);
         assert_eq!(values(&mut table, &[(0, 1)]), None);
-        assert_eq!((table.outage(NOW).changes.len(), table.outage(NOW).changes.len(), table.bad_count()), (2, 0, 2));
+        let mut outage = || table.outage(Quality::NOT_CONNECTED, NOW).changes.len();
+        assert_eq!((outage(), outage(), table.bad_count()), (2, 0, 2));
         assert_eq!(values(&mut table, &[(0, 2)]), Some(vec![(0, Value::Int(2)), (1, Value::Int(5))]));
     }
 

@@ -6,10 +6,13 @@ use opcua::types::{
 };
 
 use super::{Namespaces, Session};
-use crate::source::opcua::wire::{self, Sample, Types};
+use crate::source::opcua::wire::{self, Definition, Sample};
 use crate::source::opcua::{Error, Node};
 use crate::system::lock;
 use crate::value::{Quality, Value};
+
+/// How often nodes are read while the server's namespaces or definitions change under the read.
+const MOST_TRIES: usize = 3;
 
 pub fn value_of(node_id: NodeId) -> ReadValueId {
     ReadValueId { node_id, attribute_id: AttributeId::Value as u32, ..Default::default() }
@@ -32,28 +35,51 @@ impl Session {
         self.read_limit.split(ids, |part| self.read_part(part)).await
     }
 
+    /// A structure is believed only if its definition was the same before and after it was read.
     async fn read_part(&self, ids: &[NodeId]) -> Result<Vec<Sample>, Error> {
-        let body = self.channel.call(self.read_request(ids.iter().cloned().map(value_of)).into()).await?;
-        let samples = self.decode(&body, wire::read_results, |position| ids.get(position as usize).cloned()).await?;
-        Ok(samples.into_iter().map(|(_, sample)| sample).collect())
+        let mut tries_left = MOST_TRIES;
+        loop {
+            tries_left -= 1;
+            let version = self.definitions_version();
+            let body = self.channel.call(self.read_request(ids.iter().cloned().map(value_of)).into()).await?;
+            let samples =
+                self.decode(&body, wire::read_results, |position| ids.get(position as usize).cloned()).await?;
+            let is_settled = version == self.definitions_version();
+            let has_structures = || samples.iter().any(|(_, sample)| sample.definition != Definition::NotNeeded);
+            if is_settled || tries_left == 0 || !has_structures() {
+                let checked = |(_, sample): (u32, Sample)| match sample.definition {
+                    Definition::NotNeeded => sample,
+                    Definition::Revision(_) if is_settled => sample,
+                    _ => Sample::bad(Sample::UNDEFINED),
+                };
+                return Ok(samples.into_iter().map(checked).collect());
+            }
+        }
     }
 
     /// One attribute of each node; empty where there is none.
     pub async fn read_attribute(&self, ids: &[NodeId], attribute: AttributeId) -> Result<Vec<Variant>, Error> {
+        let found = self.read_with_status(ids, attribute).await?;
+        Ok(found.into_iter().map(|found| found.value.unwrap_or_default()).collect())
+    }
+
+    pub(super) async fn read_with_status(
+        &self,
+        ids: &[NodeId],
+        attribute: AttributeId,
+    ) -> Result<Vec<DataValue>, Error> {
         let read = |part: &[NodeId]| {
             let nodes = part.iter().map(|id| ReadValueId { attribute_id: attribute as u32, ..value_of(id.clone()) });
             self.call::<ReadResponse>(self.read_request(nodes))
         };
-        let values =
-            self.read_limit.split(ids, |part| async move { Ok(read(part).await?.results.unwrap_or_default()) });
-        Ok(values.await?.into_iter().map(|value| value.value.unwrap_or_default()).collect())
+        self.read_limit.split(ids, |part| async move { Ok(read(part).await?.results.unwrap_or_default()) }).await
     }
 
     /// Where a node is given by URI, the namespaces are read with it. If they have moved, the values may be
     /// those of other nodes, and are read again.
     pub async fn read(&self, nodes: &[&Node]) -> Result<Vec<Sample>, Error> {
         let by_uri = nodes.iter().any(|node| node.namespace_uri().is_some());
-        for _ in 0..3 {
+        for _ in 0..MOST_TRIES {
             let namespaces = self.namespaces();
             let resolved = nodes.iter().map(|node| node.resolve(&namespaces));
             let (mut known, mut ids) = (Vec::new(), Vec::new());
@@ -84,18 +110,15 @@ impl Session {
         Ok(())
     }
 
-    /// Takes a value of the server's NamespaceArray. Types are known by index, so a change voids them.
+    /// Takes a value of the server's NamespaceArray.
     pub fn take_namespaces(&self, array: &Value) {
         let Value::Array(items) = array else { return };
         let text = |item: &Value| if let Value::Text(text) = item { text.clone() } else { "".into() };
         let namespaces: Namespaces = items.iter().map(text).collect();
-        if std::mem::replace(&mut *lock(&self.namespaces), namespaces.clone()) != namespaces {
-            self.forget_types();
+        let before = std::mem::replace(&mut *lock(&self.namespaces), namespaces.clone());
+        if !namespaces.starts_with(&before) {
+            lock(&self.definitions).forget();
         }
-    }
-
-    pub fn forget_types(&self) {
-        *lock(&self.types) = Types::default();
     }
 
     /// Writes the value alone: PLCs refuse a status or a timestamp beside it.

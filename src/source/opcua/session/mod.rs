@@ -3,6 +3,7 @@
 //! A session outlives its connection: its [`Ticket`] takes it up again on a new one.
 
 mod attributes;
+mod definitions;
 mod learn;
 mod view;
 
@@ -17,11 +18,12 @@ use opcua::types::{
 use serde::{Deserialize, Serialize};
 
 pub use attributes::value_of;
+use definitions::Definitions;
 
 use super::Error;
 use super::error::{off_thread, status_name};
 use super::security::Route;
-use super::wire::{self, Channel, Sample, Shaped, Types};
+use super::wire::{self, Channel, Sample, Shaped};
 use crate::system::lock;
 use crate::value::Value;
 
@@ -44,6 +46,10 @@ pub struct Ticket {
 pub struct Limit(AtomicUsize);
 
 impl Limit {
+    pub fn most(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+
     fn lower_to(&self, most: usize) {
         self.0.fetch_min(most.max(1), Relaxed);
     }
@@ -55,7 +61,7 @@ impl Limit {
     {
         let mut results = Vec::with_capacity(items.len());
         while !items.is_empty() {
-            let (part, rest) = items.split_at(items.len().min(self.0.load(Relaxed)));
+            let (part, rest) = items.split_at(items.len().min(self.most()));
             match request(part).await {
                 Ok(found) if found.len() == part.len() => {
                     results.extend(found);
@@ -87,7 +93,7 @@ pub struct Session {
     token: NodeId,
     handles: AtomicUsize,
     namespaces: Mutex<Namespaces>,
-    types: Mutex<Types>,
+    definitions: Mutex<Definitions>,
 }
 
 impl Session {
@@ -98,12 +104,13 @@ impl Session {
             ticket: Ticket::default(),
             granted_timeout: Duration::ZERO,
             monitor_limit: Limit(1000.into()),
-            read_limit: Limit(1000.into()),
+            // The values of one request are of one moment on most servers, so a poll takes as few as it can.
+            read_limit: Limit(10_000.into()),
             browse_limit: Limit(100.into()),
             token: NodeId::null(),
             handles: AtomicUsize::new(1),
             namespaces: Mutex::default(),
-            types: Mutex::default(),
+            definitions: Mutex::default(),
         }
     }
 

@@ -9,6 +9,7 @@ use opcua::types::{
 
 use super::Session;
 use crate::source::opcua::Error;
+use crate::source::opcua::error::unless_absent;
 
 const EVERY_FIELD: u32 = 0x3f;
 const REFERENCES_A_PAGE: u32 = 1000;
@@ -29,8 +30,11 @@ fn along(id: &NodeId, reference: ReferenceTypeId, browse_direction: BrowseDirect
 impl Session {
     /// The node that has a reference of this type to `id`.
     pub(super) async fn source_of(&self, id: &NodeId, reference: ReferenceTypeId) -> Result<Option<NodeId>, Error> {
-        let results = self.browse_part(&[along(id, reference, BrowseDirection::Inverse)]).await?;
-        let first = results.into_iter().flat_map(|result| result.references.unwrap_or_default()).next();
+        let result = match self.browse_part(&[along(id, reference, BrowseDirection::Inverse)]).await {
+            Err(Error::Fault(status_code)) => BrowseResult { status_code, ..Default::default() },
+            results => results?.pop().unwrap_or_default(),
+        };
+        let first = unless_absent(result.status_code, result.references)?.into_iter().flatten().flatten().next();
         Ok(first.and_then(|reference| self.target_of(&reference)))
     }
 

@@ -31,23 +31,43 @@ pub struct Sample {
     pub builtin: u8,
     /// The server dropped values beside this one.
     pub overflow: bool,
+    /// The server says that this value, and those after it, follow a new definition.
+    pub structure_changed: bool,
+    /// The session fills this in, once it has asked the server.
+    pub definition: Definition,
+}
+
+/// What the structures in a value were decoded by. The later in this list, the less it can be believed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Definition {
+    /// It holds no structure, or only ones that the server does not define, which stay bytes.
+    NotNeeded,
+    /// Definitions that have stood since the session's revision had this number.
+    Revision(u32),
+    /// The server did not give a definition when it was asked, but may do so later.
+    Missing,
 }
 
 impl Sample {
     pub const MISFIT: Quality = Quality::Bad("BadDecodingError");
+    pub const UNDEFINED: Quality = Quality::Bad("BadDataTypeIdUnknown");
     const OVERSIZED: Quality = Quality::Bad("BadEncodingLimitsExceeded");
 
+    fn of(reading: Reading) -> Self {
+        Self { reading, builtin: 0, overflow: false, structure_changed: false, definition: Definition::NotNeeded }
+    }
+
     pub fn bad(quality: Quality) -> Self {
-        Self { reading: Reading::bad(quality), builtin: 0, overflow: false }
+        Self::of(Reading::bad(quality))
     }
 }
 
-/// Each entry has a key: its position in a Read, or its client handle in a notification.
 #[derive(Debug, Default)]
 pub struct Decoded {
+    /// Each has a key: its position in a Read, or its client handle in a notification.
     pub samples: Vec<(u32, Sample)>,
-    /// Encodings that nobody has asked the server about yet.
-    pub unknown: Vec<(u32, NodeId)>,
+    /// The encodings of the structures that were met, each with its position in `samples`.
+    pub encodings: Vec<(usize, NodeId)>,
 }
 
 /// The results of a ReadResponse.
@@ -70,11 +90,12 @@ pub fn events(body: &[u8], types: &Types) -> Result<Decoded, Error> {
         if decoder.oversized {
             return Err(Error::Outdated("the server sent an event with too many elements".into()));
         }
-        decoded.samples.push((
-            handle,
-            Sample { reading: Reading::good(Value::Array(fields.into())), builtin: 0, overflow: false },
-        ));
-        decoded.unknown.extend(decoder.unknown.drain(..).map(|encoding| (handle, encoding)));
+        let mut sample = Sample::of(Reading::good(Value::Array(fields.into())));
+        if std::mem::take(&mut decoder.misfit) {
+            sample.definition = Definition::Missing;
+        }
+        decoded.encodings.extend(decoder.encodings.drain(..).map(|encoding| (decoded.samples.len(), encoding)));
+        decoded.samples.push((handle, sample));
     }
     Ok(decoded)
 }
@@ -87,7 +108,7 @@ struct Decoder<'a> {
     rest: &'a [u8],
     types: &'a Types,
     depth: usize,
-    unknown: Vec<NodeId>,
+    encodings: Vec<NodeId>,
     misfit: bool,
     elements_left: usize,
     /// The value that is being read did not fit in the budget.
@@ -97,7 +118,7 @@ struct Decoder<'a> {
 impl<'a> Decoder<'a> {
     fn new(rest: &'a [u8], types: &'a Types) -> Self {
         let elements_left = rest.len().saturating_mul(ELEMENTS_A_BYTE).min(MOST_ELEMENTS);
-        Self { rest, types, depth: 0, unknown: Vec::new(), misfit: false, elements_left, oversized: false }
+        Self { rest, types, depth: 0, encodings: Vec::new(), misfit: false, elements_left, oversized: false }
     }
 
     /// Takes elements from the budget, before they are made.
@@ -125,7 +146,7 @@ impl<'a> Decoder<'a> {
                 sample.reading = Reading::bad(Sample::OVERSIZED);
             }
             decoded.samples.push((key, sample));
-            decoded.unknown.extend(self.unknown.drain(..).map(|encoding| (key, encoding)));
+            decoded.encodings.extend(self.encodings.drain(..).map(|encoding| (position, encoding)));
         }
         Some(decoded)
     }
@@ -192,7 +213,13 @@ impl<'a> Decoder<'a> {
             _ => (Value::Null, Quality::Bad(status_name(status.into()))),
         };
         let reading = Reading { value, quality, time: source_time.or(server_time) };
-        Some(Sample { reading, builtin, overflow: StatusCode::from(status).overflow() })
+        let status = StatusCode::from(status);
+        Some(Sample {
+            builtin,
+            overflow: status.overflow(),
+            structure_changed: status.structure_changed(),
+            ..Sample::of(reading)
+        })
     }
 
     fn variant(&mut self) -> Option<(u8, Value)> {
@@ -280,12 +307,10 @@ impl<'a> Decoder<'a> {
             _ => return self.text(),
         };
         let known = self.types.by_encoding.get(&encoding);
-        let Some(Some(structure)) = known else {
-            if known.is_none() && self.unknown.last() != Some(&encoding) {
-                self.unknown.push(encoding);
-            }
-            return Some(Value::Bytes(body.into()));
-        };
+        if self.encodings.last() != Some(&encoding) {
+            self.encodings.push(encoding);
+        }
+        let Some(structure) = known else { return Some(Value::Bytes(body.into())) };
         let after = std::mem::replace(&mut self.rest, body);
         let value = self.nested(|decoder| decoder.structure(structure));
         self.misfit |= value.is_none() || !self.rest.is_empty();
@@ -380,7 +405,7 @@ mod tests {
         let structure = Arc::new(Structure { encoding: encoding.clone(), kind, fields });
         let by_id =
             [(NodeId::new(0, 3u32), Type::Builtin(3)), (NodeId::new(0, 98u32), Type::Structure(structure.clone()))];
-        Types { by_id: by_id.into(), by_encoding: [(encoding, Some(structure))].into() }
+        Types { by_id: by_id.into(), by_encoding: [(encoding, structure)].into() }
     }
 
     fn chain_value(body: &[u8]) -> Vec<u8> {
@@ -421,7 +446,7 @@ mod tests {
             let (encoding, fields) = (NodeId::new(0, id - 1), fields.iter().map(field).collect());
             let structure = Arc::new(Structure { encoding: encoding.clone(), kind: StructureType::Structure, fields });
             types.by_id.insert(NodeId::new(0, id), Type::Structure(structure.clone()));
-            types.by_encoding.insert(encoding, Some(structure));
+            types.by_encoding.insert(encoding, structure);
         }
         types
     }

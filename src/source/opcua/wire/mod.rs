@@ -19,8 +19,10 @@ use opcua::types::{
 };
 
 pub use channel::Channel;
-pub use decode::{Decoded, Sample, data_changes, events, read_results};
+pub use decode::{Decoded, Definition, Sample, data_changes, events, read_results};
 pub use framer::Protection;
+#[cfg(fuzzing)]
+pub use framer::fuzz;
 pub use shape::Shaped;
 pub use types::{Field, Structure, Type, Types};
 

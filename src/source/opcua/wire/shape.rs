@@ -87,6 +87,7 @@ shapes! {
     ua::WriteResponse: [HEADER, NUMBERS, DIAGNOSTICS];
     ua::CallResponse: [HEADER, List(&[Fixed(4), NUMBERS, DIAGNOSTICS, List(&[Variant])]), DIAGNOSTICS];
     ua::CreateSubscriptionResponse: [HEADER, Fixed(20)];
+    ua::ModifySubscriptionResponse: [HEADER, Fixed(16)];
     ua::SetPublishingModeResponse: [HEADER, NUMBERS, DIAGNOSTICS];
     ua::TransferSubscriptionsResponse: [HEADER, List(&[Fixed(4), NUMBERS]), DIAGNOSTICS];
     ua::CreateMonitoredItemsResponse: [HEADER, List(&[Fixed(20), Object]), DIAGNOSTICS];

@@ -9,8 +9,8 @@ use opcua::types::{NodeId, StructureDefinition, StructureType};
 pub struct Types {
     /// By the id of the data type.
     pub by_id: HashMap<NodeId, Type>,
-    /// By the id of the encoding, which is what a value carries. `None` where the server gives no definition.
-    pub by_encoding: HashMap<NodeId, Option<Arc<Structure>>>,
+    /// By the id of the encoding, which is what a value carries.
+    pub by_encoding: HashMap<NodeId, Arc<Structure>>,
 }
 
 #[derive(Clone, Debug)]
@@ -36,14 +36,14 @@ impl Type {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Structure {
     pub encoding: NodeId,
     pub kind: StructureType,
     pub fields: Vec<Field>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Field {
     pub name: Arc<str>,
     pub data_type: NodeId,

@@ -93,7 +93,7 @@ fn types() -> Types {
         let definition = ua::StructureDefinition { structure_type, fields, ..Default::default() };
         let structure = Arc::new(Structure::from(definition));
         types.by_id.insert(id(number), Type::Structure(structure.clone()));
-        types.by_encoding.insert(id(number), Some(structure));
+        types.by_encoding.insert(id(number), structure);
     }
     types
 }
