@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use uuid::Uuid;
@@ -19,6 +19,17 @@ pub struct Label {
     pub settled: Option<u64>,
 }
 
+/// Every message of `stream` up to `seq` is stored.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Receipt {
+    pub stream: String,
+    /// Of the message that was stored as `seq`. By it an agent knows whether that message is its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uuid: Option<Uuid>,
+    pub seq: u64,
+}
+
 /// Each envelope as JSON, exactly as it was sent.
 pub fn unpack(publish: &Publish) -> Result<Vec<(Label, Cow<'_, str>)>, String> {
     let payload = str::from_utf8(&publish.payload).map_err(|_| "its payload is not text")?;
@@ -33,10 +44,11 @@ pub fn unpack(publish: &Publish) -> Result<Vec<(Label, Cow<'_, str>)>, String> {
     texts.into_iter().map(|text| Ok((serde_json::from_str(&text).map_err(foreign)?, text))).collect()
 }
 
+/// A receipt has an envelope's `uuid`, `stream` and `seq`, but no other field, and does not begin as an envelope does.
 pub fn is_receipt(publish: &Publish) -> bool {
-    publish.payload.starts_with(br#"{"stream":"#)
+    !publish.payload.starts_with(br#"{"uuid":"#)
         && publish.property("uuid").is_none()
-        && serde_json::from_slice::<Label>(&publish.payload).is_err()
+        && serde_json::from_slice::<Receipt>(&publish.payload).is_ok()
 }
 
 fn foreign(cause: serde_json::Error) -> String {

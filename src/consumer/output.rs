@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
+use uuid::Uuid;
 
 use super::sorter::{REMEMBERED, Sorter};
 use crate::system;
@@ -30,6 +31,8 @@ struct State {
     /// The file that had the name before, while the current one is short.
     former: Option<Place>,
     last: BTreeMap<String, u64>,
+    #[serde(default)]
+    last_uuid: BTreeMap<String, Uuid>,
 }
 
 pub struct Output {
@@ -57,6 +60,7 @@ impl Output {
         };
         let mut sorter = Sorter::default();
         sorter.last = state.last.clone();
+        sorter.last_uuid = state.last_uuid.clone();
         let mut output = Self { path: path.into(), file, state, length: 0, mark: (0, 0) };
         output.note_inode()?;
         output.read_former(&mut sorter).map_err(about(path))?;
@@ -171,6 +175,7 @@ impl Output {
     /// Call it only when all that the sorter has taken is in the file.
     pub fn checkpoint(&mut self, sorter: &Sorter) -> io::Result<()> {
         self.state.last = sorter.last.clone();
+        self.state.last_uuid = sorter.last_uuid.clone();
         let (path, draft) = (self.path.with_added_extension("state"), self.path.with_added_extension("state.new"));
         let save = || {
             fs::write(&draft, serde_json::to_vec(&self.state)?)?;

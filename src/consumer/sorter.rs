@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use tracing::warn;
 use uuid::Uuid;
 
-use super::envelope::{self, Label};
-use crate::dispatch::Receipt;
+use super::envelope::{self, Label, Receipt};
 use crate::message::Qos;
 use crate::mqtt::Publish;
 
@@ -17,6 +16,8 @@ pub const REMEMBERED: usize = 100_000;
 pub struct Sorter {
     /// By stream, the `seq` that was stored last.
     pub(super) last: BTreeMap<String, u64>,
+    /// By stream, the `uuid` of that message.
+    pub(super) last_uuid: BTreeMap<String, Uuid>,
     recent: VecDeque<Uuid>,
     known: HashSet<Uuid>,
     lines: Vec<u8>,
@@ -69,8 +70,11 @@ impl Sorter {
 
     fn remember(&mut self, label: Label) {
         if let (Some(stream), Some(seq)) = (label.stream, label.seq) {
-            let last = self.last.entry(stream).or_default();
-            *last = seq.max(*last);
+            let last = self.last.entry(stream.clone()).or_default();
+            if seq >= *last {
+                *last = seq;
+                self.last_uuid.insert(stream, label.uuid);
+            }
         }
         if self.known.insert(label.uuid) {
             self.recent.push_back(label.uuid);
@@ -89,7 +93,8 @@ impl Sorter {
     pub fn take_receipts(&mut self) -> Vec<Publish> {
         let receipt = |(stream, topic): (String, String)| {
             let seq = self.last.get(&stream).copied().unwrap_or(0);
-            Publish::new(topic, serde_json::json!(Receipt { stream, seq }).to_string(), Qos::AtMostOnce)
+            let uuid = self.last_uuid.get(&stream).copied();
+            Publish::new(topic, serde_json::json!(Receipt { stream, uuid, seq }).to_string(), Qos::AtMostOnce)
         };
         std::mem::take(&mut self.owed).into_iter().map(receipt).collect()
     }
@@ -114,7 +119,8 @@ mod tests {
         for (seq, settled, lines, confirmed) in [(2, 0, 0, 0), (1, 0, 1, 1), (1, 0, 0, 1), (5, 4, 1, 5), (7, 4, 0, 5)] {
             let rest = format!(r#","stream":"s","seq":{seq},"reply_to":"r","settled":{settled}"#);
             assert_eq!(stored(&mut sorter, &envelope(seq, &rest)), lines);
-            let receipt = Publish::new("r", format!(r#"{{"stream":"s","seq":{confirmed}}}"#), Qos::AtMostOnce);
+            let uuid = if confirmed > 0 { format!(r#""uuid":"{}","#, Uuid::from_u128(confirmed)) } else { "".into() };
+            let receipt = Publish::new("r", format!(r#"{{"stream":"s",{uuid}"seq":{confirmed}}}"#), Qos::AtMostOnce);
             assert_eq!(sorter.take_receipts(), [receipt]);
         }
     }

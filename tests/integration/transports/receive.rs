@@ -80,7 +80,7 @@ fn what_is_not_an_envelope_is_left_out_and_its_own_receipts_pass_unremarked() {
     let receipts = desk.broker.subscribe("in/receipts");
     let receiver = subscribed(desk.command().args(["--protocol", "3.1.1"]));
     desk.send_with_receipts(&[1]);
-    assert_eq!(receipts.wait_for(1), [json!({ "stream": "s", "seq": 1 })]);
+    assert_eq!(receipts.wait_for(1), [envelope(1)]);
     for payload in ["online", "[1]", r#"{"uuid":7}"#] {
         desk.broker.publish("in/other", payload, &[]);
     }
@@ -88,6 +88,23 @@ fn what_is_not_an_envelope_is_left_out_and_its_own_receipts_pass_unremarked() {
     desk.assert_holds(&[1, 2]);
     receiver.wait_for_log("a message on in/other is left out: it is not an envelope");
     assert!(!receiver.log().contains("in/receipts"), "{}", receiver.log());
+}
+
+#[test]
+fn a_receipt_names_the_last_uuid_also_after_a_restart_with_the_file_gone() {
+    let desk = Desk::new();
+    let receipts = desk.broker.subscribe("in/receipts");
+    let mut receiver = desk.start();
+    desk.send_with_receipts(&[2]);
+    assert_eq!(receipts.wait_for(1), [json!({ "stream": "s", "seq": 0 })]);
+    desk.send_with_receipts(&[1]);
+    let expected = json!({ "stream": "s", "seq": 1, "uuid": Uuid::from_u128(1) });
+    assert_eq!(receipts.wait_for(2)[1], expected);
+    receiver.terminate();
+    fs::remove_file(&desk.output).unwrap();
+    let _receiver = desk.start();
+    desk.send_with_receipts(&[3]);
+    assert_eq!(receipts.wait_for(3)[2], expected);
 }
 
 #[test]
