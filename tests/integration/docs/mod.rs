@@ -2,6 +2,7 @@
 
 mod agent_files;
 mod commands;
+mod install;
 mod page;
 
 use page::Page;
