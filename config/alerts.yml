@@ -36,6 +36,13 @@ groups:
         annotations:
           summary: "A message holds up delivery from {{ $labels.agent }} to {{ $labels.destination }}"
 
+      - alert: PlantpostNotificationTroubled
+        expr: plantpost_troubled_notifications > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} notifications of {{ $labels.agent }} cannot fire or acknowledge; `plantpost status {{ $labels.agent }}` says why"
+
       - alert: PlantpostMessagesDropped
         expr: increase(plantpost_dropped_messages_total[15m]) > 0
         labels: { severity: critical }
@@ -54,6 +61,13 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A message of {{ $labels.agent }} has waited {{ $value | humanizeDuration }}"
+
+      - alert: PlantpostDeliveryHeld
+        expr: plantpost_held_notifications > 0 or plantpost_state{state="paused"} == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "Delivery from {{ $labels.agent }} is paused or suspended until `plantpost resume {{ $labels.agent }}`"
 
       - alert: PlantpostQueueFilling
         expr: plantpost_queue_bytes / plantpost_queue_limit_bytes > 0.7
@@ -74,6 +88,13 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.agent }} may have missed changes from {{ $labels.source }}"
+
+      - alert: PlantpostSourceProblems
+        expr: plantpost_source_problems > 0 and plantpost_source_connected == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.source }} on {{ $labels.agent }} is connected but has problems; `plantpost status {{ $labels.agent }}` lists them"
 
       - alert: PlantpostBadTags
         expr: plantpost_source_bad_tags > 0 and plantpost_source_connected == 1

@@ -86,3 +86,12 @@ fn a_taken_address_stops_no_recording_and_a_reload_moves_or_ends_the_endpoint() 
     wait_until("the endpoint to close", || is_closed(second));
     assert_eq!(running.log().matches("cannot be served").count(), 1);
 }
+
+#[test]
+fn source_problems_and_troubled_notifications_have_an_alert() {
+    let rules = include_str!("../../../config/alerts.yml").lines().filter(|line| line.trim().starts_with("expr:"));
+    let watched = BTreeSet::from_iter(rules.flat_map(metrics_named));
+    for metric in ["plantpost_source_problems", "plantpost_troubled_notifications", "plantpost_held_notifications"] {
+        assert!(watched.contains(metric), "no rule watches {metric}");
+    }
+}
