@@ -8,7 +8,7 @@ use rumqttc::mqttbytes::{self as old, v4};
 use rumqttc::v5::mqttbytes::{self as new, v5};
 
 use super::packet::{Ack, Incoming, Limits, PacketId, Publish};
-use super::{Greeting, Protocol, Refusal, Settings};
+use super::{Greeting, Protocol, Refusal, Settings, input};
 use crate::message::Qos;
 
 pub const PINGREQ: [u8; 2] = [0xC0, 0];
@@ -17,7 +17,7 @@ pub const DISCONNECT: [u8; 2] = [0xE0, 0];
 /// No exchange takes this packet id.
 pub const SUBSCRIBE_ID: PacketId = PacketId::MAX;
 
-const QOS: [Qos; 3] = [Qos::AtMostOnce, Qos::AtLeastOnce, Qos::ExactlyOnce];
+pub const QOS: [Qos; 3] = [Qos::AtMostOnce, Qos::AtLeastOnce, Qos::ExactlyOnce];
 const OLD_QOS: [old::QoS; 3] = [old::QoS::AtMostOnce, old::QoS::AtLeastOnce, old::QoS::ExactlyOnce];
 const NEW_QOS: [new::QoS; 3] = [new::QoS::AtMostOnce, new::QoS::AtLeastOnce, new::QoS::ExactlyOnce];
 
@@ -42,8 +42,9 @@ pub fn write_connect(settings: &Settings, greeting: &Greeting, clean: bool, out:
         .write(out)
         .map_err(|cause| cause.to_string()),
         Protocol::V5 => {
+            let expiry = settings.session_expiry.and_then(|expiry| expiry.as_secs().try_into().ok());
             let properties = v5::ConnectProperties {
-                session_expiry_interval: Some(u32::MAX),
+                session_expiry_interval: Some(expiry.unwrap_or(u32::MAX)),
                 receive_maximum: greeting.receive_maximum,
                 ..v5::ConnectProperties::new()
             };
@@ -59,26 +60,37 @@ pub fn write_connect(settings: &Settings, greeting: &Greeting, clean: bool, out:
 }
 
 /// Asks for no retained messages, where the protocol can.
-pub fn write_subscribe(protocol: Protocol, filters: &[(String, Qos)], out: &mut BytesMut) -> Result<(), String> {
+pub fn write_subscribe(
+    protocol: Protocol,
+    pkid: PacketId,
+    (path, qos): (&str, Qos),
+    identifier: Option<u32>,
+    out: &mut BytesMut,
+) {
+    // Writing fails only for a packet or an identifier beyond MQTT's limits, and one filter is far within them.
     match protocol {
         Protocol::V311 => {
-            let filter = |(path, qos): &(String, Qos)| v4::SubscribeFilter::new(path.clone(), OLD_QOS[*qos as usize]);
-            let packet = v4::Subscribe { pkid: SUBSCRIBE_ID, filters: filters.iter().map(filter).collect() };
-            packet.write(out).map_err(|cause| cause.to_string())
+            let filters = vec![v4::SubscribeFilter::new(path.into(), OLD_QOS[qos as usize])];
+            _ = v4::Subscribe { pkid, filters }.write(out);
         }
         Protocol::V5 => {
-            let filter = |(path, qos): &(String, Qos)| v5::Filter {
+            let filters = vec![v5::Filter {
                 retain_forward_rule: v5::RetainForwardRule::Never,
-                nolocal: !path.starts_with("$share/"),
-                ..v5::Filter::new(path, NEW_QOS[*qos as usize])
-            };
-            let filters = filters.iter().map(filter).collect();
-            v5::Subscribe { pkid: SUBSCRIBE_ID, filters, properties: None }
-                .write(out)
-                .map_err(|cause| cause.to_string())
+                nolocal: !super::is_shared(path),
+                ..v5::Filter::new(path, NEW_QOS[qos as usize])
+            }];
+            let properties =
+                identifier.map(|id| v5::SubscribeProperties { id: Some(id as usize), user_properties: Vec::new() });
+            _ = v5::Subscribe { pkid, filters, properties }.write(out);
         }
     }
-    .map(drop)
+}
+
+pub fn write_unsubscribe(protocol: Protocol, pkid: PacketId, filter: &str, out: &mut BytesMut) {
+    match protocol {
+        Protocol::V311 => _ = v4::Unsubscribe { pkid, topics: vec![filter.into()] }.write(out),
+        Protocol::V5 => _ = v5::Unsubscribe { pkid, filters: vec![filter.into()], properties: None }.write(out),
+    }
 }
 
 pub fn write_ack(kind: Ack, id: PacketId, out: &mut BytesMut) {
@@ -144,14 +156,17 @@ pub fn read(protocol: Protocol, input: &mut BytesMut) -> Result<Option<Incoming>
             Ok(Incoming::Accepted { session_present: flags == 1, limits: Limits::V311 })
         }
         (2, Protocol::V5, _) => read_connack(header, frame),
-        (3, Protocol::V311, _) => read_old_publish(old::FixedHeader::new(frame[0], length_bytes, body.len()), frame),
-        (3, Protocol::V5, _) => read_publish(header, frame),
+        (3, ..) => input::read_publish(protocol, frame[0], frame.slice(1 + length_bytes..))
+            .ok_or_else(|| "a PUBLISH is malformed".into()),
         (4, ..) => ack(Ack::PubAck),
         (5, ..) => ack(Ack::PubRec),
         (6, ..) => ack(Ack::PubRel),
         (7, ..) => ack(Ack::PubComp),
-        // The codes end the packet. The caller knows how many it asked for.
-        (9, _, [_, _, codes @ ..]) => Ok(Incoming::SubAck { codes: codes.to_vec() }),
+        // Each request has one filter, and its code ends the answer. An UNSUBACK of MQTT 3.1.1 has none.
+        (9, _, &[high, low, .., code]) => Ok(Incoming::SubAck { id: u16::from_be_bytes([high, low]), code }),
+        (11, _, &[high, low, ref rest @ ..]) => {
+            Ok(Incoming::UnsubAck { id: u16::from_be_bytes([high, low]), code: rest.last().copied().unwrap_or(0) })
+        }
         (13, ..) => Ok(Incoming::PingResp),
         (14, ..) => Ok(Incoming::Disconnect { code: body.first().copied().unwrap_or(0) }),
         (kind, ..) => Err(format!("unexpected packet of type {kind}")),
@@ -168,30 +183,10 @@ fn read_connack(header: v5::FixedHeader, frame: Bytes) -> Result<Incoming, Strin
         packet_size: stated.max_packet_size.map_or(unstated.packet_size, |most| most as usize),
         retain: stated.retain_available != Some(0),
         keep_alive: stated.server_keep_alive,
+        session_expiry: stated.session_expiry_interval,
+        subscription_ids: stated.subscription_identifiers_available != Some(0),
     });
     Ok(Incoming::Accepted { session_present: packet.session_present, limits })
-}
-
-fn read_old_publish(header: old::FixedHeader, frame: Bytes) -> Result<Incoming, String> {
-    let packet = v4::Publish::read(header, frame).map_err(|cause| cause.to_string())?;
-    let publish =
-        Publish { retain: packet.retain, ..Publish::new(packet.topic, packet.payload, QOS[packet.qos as usize]) };
-    Ok(Incoming::Publish { id: packet.pkid, duplicate: packet.dup, publish: publish.into() })
-}
-
-fn read_publish(header: v5::FixedHeader, frame: Bytes) -> Result<Incoming, String> {
-    let packet = v5::Publish::read(header, frame).map_err(|cause| cause.to_string())?;
-    let properties = packet.properties.unwrap_or_default();
-    let publish = Publish {
-        topic: String::from_utf8(packet.topic.into()).map_err(|cause| cause.to_string())?,
-        payload: packet.payload,
-        qos: QOS[packet.qos as usize],
-        retain: packet.retain,
-        content_type: properties.content_type,
-        response_topic: properties.response_topic,
-        properties: properties.user_properties,
-    };
-    Ok(Incoming::Publish { id: packet.pkid, duplicate: packet.dup, publish: publish.into() })
 }
 
 #[cfg(test)]
@@ -200,6 +195,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::mqtt::Arrival;
 
     fn read_all(protocol: Protocol, bytes: &[u8], chunk: usize) -> Result<Vec<Incoming>, String> {
         let (mut input, mut packets) = (BytesMut::new(), Vec::new());
@@ -261,7 +257,7 @@ mod tests {
                 write_ack(Ack::PubRel, 300, &mut out);
                 publish.properties.retain(|_| v5);
                 let id = if publish.qos == Qos::AtMostOnce { 0 } else { 9 };
-                expected.push(Incoming::Publish { id, duplicate: false, publish: publish.into() });
+                expected.push(Incoming::Publish(Arrival::new(publish, id, false).into()));
                 expected.push(Incoming::Ack { kind: Ack::PubRel, id: 300, code: 0 });
             }
             prop_assert_eq!(read_all(protocol, &out, chunk).unwrap(), expected);

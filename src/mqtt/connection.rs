@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 
+use super::input::Input;
 use super::packet::{Ack, Incoming, Limits, PacketId, Publish};
-use super::{Protocol, Refusal, Settings, codec, reason};
+use super::{Protocol, Refusal, Settings, Subscriptions, codec, reason};
 use crate::clock::Backoff;
 use crate::message::Qos;
 
@@ -80,10 +81,10 @@ pub struct Connection {
     /// Why the last established connection ended, until the next has settled.
     dropped: Option<String>,
     quick_drops: u32,
-    refused_subscription: Option<String>,
+    subscriptions: Subscriptions,
     /// PUBLISH packets that await their answer. The session counts them.
     pub(super) unanswered: usize,
-    input: BytesMut,
+    input: Input,
     output: BytesMut,
     notices: VecDeque<Notice>,
 }
@@ -92,6 +93,7 @@ impl Connection {
     pub(super) fn new(settings: Settings, greeting: Greeting, clean: bool, now: Instant) -> Self {
         Self {
             settings,
+            subscriptions: Subscriptions::new(greeting.subscriptions.clone()),
             greeting,
             state: State::Idle { until: now },
             attempt: 0,
@@ -100,9 +102,8 @@ impl Connection {
             unreachable: None,
             dropped: None,
             quick_drops: 0,
-            refused_subscription: None,
             unanswered: 0,
-            input: BytesMut::new(),
+            input: Input::default(),
             output: BytesMut::new(),
             notices: VecDeque::new(),
         }
@@ -135,16 +136,21 @@ impl Connection {
         if self.wanted().is_none() {
             return;
         }
-        self.input.extend_from_slice(bytes);
-        if let State::Online(online) = &mut self.state {
-            online.heard = now;
-        }
-        while let Some(outcome) = codec::read(self.settings.protocol, &mut self.input).transpose() {
+        self.input.extend(bytes);
+        self.excuse_silence(now);
+        while let Some(outcome) = self.input.read(self.settings.protocol).transpose() {
             match outcome {
                 Ok(packet) => self.handle_packet(packet, now),
                 Err(_) if self.limits().is_none() => self.close(NOT_MQTT.into(), Loss::Blameless, now),
                 Err(cause) => self.close(format!("the broker sent a bad packet: {cause}"), Loss::Blameless, now),
             }
+        }
+    }
+
+    /// The broker counts as heard from. An owner that has stopped reading calls this, as it cannot hear the broker.
+    pub fn excuse_silence(&mut self, now: Instant) {
+        if let State::Online(online) = &mut self.state {
+            online.heard = now;
         }
     }
 
@@ -168,9 +174,19 @@ impl Connection {
             }
             (_, Incoming::Rejected { code }) => self.close(reason::describe_connack(code), Loss::Blameless, now),
             (_, Incoming::Disconnect { code }) => self.disconnected(code, now),
-            (State::Online(online), Incoming::PingResp) => online.answered_ping = true,
-            (State::Online(_), Incoming::SubAck { codes }) => self.subscribed(&codes),
-            (State::Online(_), packet @ (Incoming::Ack { .. } | Incoming::Publish { .. })) => {
+            // On a slow link an answer may be late behind a backlog. But it comes before that to a later PINGREQ.
+            (State::Online(online), Incoming::PingResp) => match self.subscriptions.overdue() {
+                Some(problem) if online.answered_ping => self.close(problem.clone(), Loss::Blameless, now),
+                _ => online.answered_ping = true,
+            },
+            (State::Online(_), Incoming::SubAck { id, code } | Incoming::UnsubAck { id, code }) => {
+                self.subscriptions.handle_answer(id, code);
+            }
+            (State::Online(_), Incoming::Publish(mut arrival)) => {
+                self.subscriptions.attribute(&mut arrival.subscriptions);
+                self.notices.push_back(Notice::Packet(Incoming::Publish(arrival)));
+            }
+            (State::Online(_), packet @ Incoming::Ack { .. }) => {
                 self.notices.push_back(Notice::Packet(packet));
             }
             (State::Greeting { .. }, _) => self.close(NOT_MQTT.into(), Loss::Blameless, now),
@@ -191,18 +207,7 @@ impl Connection {
             State::Online(Online { limits, keep_alive, since: now, heard: now, next_ping: now, answered_ping: false });
         self.unreachable = None;
         self.notices.push_back(Notice::Up { session_present: session_present && !was_clean });
-        if !self.greeting.subscriptions.is_empty() {
-            let written =
-                codec::write_subscribe(self.settings.protocol, &self.greeting.subscriptions, &mut self.output);
-            self.refused_subscription = written.err();
-        }
-    }
-
-    fn subscribed(&mut self, codes: &[u8]) {
-        let mut answers = self.greeting.subscriptions.iter().rev().zip(codes.iter().rev());
-        self.refused_subscription = answers.find(|(_, code)| **code >= 0x80).map(|((filter, _), &code)| {
-            format!("the broker refused the subscription to {filter}: {}", reason::describe(code))
-        });
+        self.subscriptions.ask(self.settings.protocol, &limits, &mut self.output, now);
     }
 
     fn disconnected(&mut self, code: u8, now: Instant) {
@@ -246,7 +251,7 @@ impl Connection {
 
     fn abort(&mut self, until: Instant) {
         self.state = State::Idle { until };
-        self.input = BytesMut::new();
+        self.input = Input::default();
         self.output = BytesMut::new();
     }
 
@@ -279,6 +284,7 @@ impl Connection {
                 self.close("the broker has gone silent: no answer to keep-alive".into(), Loss::Blameless, now);
             }
             State::Online(online) => {
+                self.subscriptions.handle_timeout(now);
                 if online.next_ping <= now {
                     online.next_ping = now + online.keep_alive / 2;
                     self.output.extend_from_slice(&codec::PINGREQ);
@@ -295,7 +301,9 @@ impl Connection {
         match &self.state {
             State::Idle { until } => may_dial.then_some(*until),
             State::Dialling { deadline } | State::Greeting { deadline } => Some(*deadline),
-            State::Online(online) => Some(online.next_ping.min(online.silent_at())),
+            State::Online(online) => {
+                [online.next_ping, online.silent_at()].into_iter().chain(self.subscriptions.deadline()).min()
+            }
         }
     }
 
@@ -316,6 +324,15 @@ impl Connection {
         matches!(&self.state, State::Online(online) if online.answered_ping)
     }
 
+    /// The broker has answered about every filter on this connection. A refusal shows in [`Self::problem`].
+    pub fn is_subscribed(&self) -> bool {
+        self.limits().is_some() && self.subscriptions.is_answered()
+    }
+
+    pub fn subscriptions_mut(&mut self) -> &mut Subscriptions {
+        &mut self.subscriptions
+    }
+
     /// Why the broker cannot be reached, once an attempt has failed.
     pub fn unreachable(&self) -> Option<&str> {
         self.unreachable.as_deref()
@@ -324,7 +341,7 @@ impl Connection {
     /// What an operator should know, connected or not.
     pub fn problem(&self) -> Option<&str> {
         let dropped = self.dropped.as_ref().filter(|cause| self.limits().is_none() || cause.contains("client id"));
-        self.unreachable.as_ref().or(dropped).or(self.refused_subscription.as_ref()).map(String::as_str)
+        self.unreachable.as_ref().or(dropped).or(self.subscriptions.problem()).map(String::as_str)
     }
 
     pub(super) fn is_congested(&self) -> bool {

@@ -5,22 +5,27 @@
 
 mod codec;
 mod connection;
+mod filter;
 mod inbound;
+mod input;
 mod packet;
 mod reason;
 mod session;
 mod settings;
 mod signature;
 mod stream;
+mod subscriptions;
 mod tls;
 mod transport;
 mod websocket;
 
 pub use connection::{Connection, Greeting, Loss};
-pub use inbound::Arrival;
+pub use filter::{fewest_filters, is_shared};
+pub use inbound::{Arrival, Digest, Inbound, Taken};
 pub use packet::{LONGEST_STRING, Limits, PacketId, Publish, check_filter, is_forbidden, topic_matches};
 pub use reason::Refusal;
 pub use session::{Event, Exchange, Session, Stage};
 pub use settings::{Endpoint, Protocol, Scheme, Settings, Tls, client_id};
 pub use signature::{Signer, Verifier};
+pub use subscriptions::Subscriptions;
 pub use transport::Transport;

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::Refusal;
+use super::{Arrival, Refusal};
 use crate::message::Qos;
 
 pub type PacketId = u16;
@@ -105,15 +105,25 @@ pub struct Limits {
     pub packet_size: usize,
     pub retain: bool,
     pub keep_alive: Option<u16>,
+    /// For how many seconds the broker keeps the session after a connection, if not for as long as it was asked to.
+    pub session_expiry: Option<u32>,
+    pub subscription_ids: bool,
 }
 
 impl Limits {
     /// What holds where a CONNACK says nothing.
-    pub(super) const UNSTATED: Self =
-        Self { window: 65_535, qos: Qos::ExactlyOnce, packet_size: 268_435_455, retain: true, keep_alive: None };
+    pub(super) const UNSTATED: Self = Self {
+        window: 65_535,
+        qos: Qos::ExactlyOnce,
+        packet_size: 268_435_455,
+        retain: true,
+        keep_alive: None,
+        session_expiry: None,
+        subscription_ids: true,
+    };
 
     /// MQTT 3.1.1 cannot state a window, or refuse what is beyond it. This is a stock Mosquitto's.
-    pub(super) const V311: Self = Self { window: 20, ..Self::UNSTATED };
+    pub(super) const V311: Self = Self { window: 20, subscription_ids: false, ..Self::UNSTATED };
 }
 
 /// The values are the packets' first bytes.
@@ -130,9 +140,10 @@ pub enum Ack {
 pub enum Incoming {
     Accepted { session_present: bool, limits: Limits },
     Rejected { code: u8 },
-    Publish { id: PacketId, duplicate: bool, publish: Box<Publish> },
+    Publish(Box<Arrival>),
     Ack { kind: Ack, id: PacketId, code: u8 },
-    SubAck { codes: Vec<u8> },
+    SubAck { id: PacketId, code: u8 },
+    UnsubAck { id: PacketId, code: u8 },
     PingResp,
     Disconnect { code: u8 },
 }

@@ -133,9 +133,8 @@ impl<T> Session<T> {
         }
     }
 
-    /// Puts back [`Session::taken`] from disk.
-    pub fn restore_taken(&mut self, ids: impl IntoIterator<Item = PacketId>) {
-        self.inbound.taken.extend(ids);
+    pub fn inbound_mut(&mut self) -> &mut Inbound {
+        &mut self.inbound
     }
 
     pub fn connection(&self) -> &Connection {
@@ -157,11 +156,6 @@ impl<T> Session<T> {
 
     pub fn exchanges(&self) -> &BTreeMap<PacketId, Exchange<T>> {
         &self.exchanges
-    }
-
-    /// The ids of QoS 2 packets that arrived and are not yet released.
-    pub fn taken(&self) -> impl Iterator<Item = PacketId> {
-        self.inbound.taken.iter().copied()
     }
 
     pub fn cargo_mut(&mut self, id: PacketId) -> Option<&mut T> {
@@ -257,10 +251,9 @@ impl<T> Session<T> {
 
     /// Ends every exchange, because the broker no longer has them.
     pub fn forget(&mut self) -> Vec<Exchange<T>> {
-        self.changed |= !self.exchanges.is_empty() || !self.inbound.taken.is_empty();
+        self.changed |= self.inbound.forget() || !self.exchanges.is_empty();
         self.accepted.clear();
         self.released.clear();
-        self.inbound = Inbound::default();
         (self.on_the_wire, self.connection.unanswered) = (0, 0);
         std::mem::take(&mut self.exchanges).into_values().collect()
     }
@@ -326,9 +319,7 @@ impl<T> Session<T> {
                 }
                 Notice::Down(loss) => Some(Event::Down { loss, unanswered: self.rewind() }),
                 Notice::Packet(Incoming::Ack { kind, id, code }) => self.handle_ack(kind, id, code),
-                Notice::Packet(Incoming::Publish { id, duplicate, publish }) => {
-                    self.handle_arrival(Arrival { publish: *publish, duplicate, id })
-                }
+                Notice::Packet(Incoming::Publish(arrival)) => self.handle_arrival(*arrival),
                 Notice::Packet(_) => None,
             };
             if event.is_some() {

@@ -17,6 +17,8 @@ pub struct Settings {
     pub tls: Tls,
     /// Whole seconds, from 1 to 65,535.
     pub keep_alive: Duration,
+    /// How long the broker is to keep the session after a connection. `None` is for ever, as always in MQTT 3.1.1.
+    pub session_expiry: Option<Duration>,
 }
 
 impl Settings {
@@ -29,6 +31,7 @@ impl Settings {
             password: None,
             tls: Tls::default(),
             keep_alive: Duration::from_secs(15),
+            session_expiry: None,
         }
     }
 }

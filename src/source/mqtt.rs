@@ -63,7 +63,9 @@ impl Subscriber {
         let mut session = Session::new(settings.connection.clone(), greeting, true, now);
         let note = recalled.notes.iter().find(|(key, _)| key == NOTE);
         let saved = note.and_then(|(_, bytes)| postcard::from_bytes::<(String, Vec<PacketId>)>(bytes).ok());
-        session.restore_taken(saved.filter(|(whose, _)| *whose == identity).map(|(_, ids)| ids).unwrap_or_default());
+        for id in saved.filter(|(whose, _)| *whose == identity).map(|(_, ids)| ids).unwrap_or_default() {
+            session.inbound_mut().restore(id, None);
+        }
         let (waiting, random) = (VecDeque::new(), fastrand::Rng::with_seed(seed));
         Self {
             settings,
@@ -133,8 +135,8 @@ impl Subscriber {
         self.is_committing = false;
     }
 
-    fn note(&self) -> Note {
-        (NOTE.into(), postcard::to_stdvec(&(&self.identity, Vec::from_iter(self.session.taken()))).ok())
+    fn note(&mut self) -> Note {
+        (NOTE.into(), postcard::to_stdvec(&(&self.identity, Vec::from_iter(self.session.inbound_mut().ids()))).ok())
     }
 
     /// MQTT 3.1.1 sends the retained messages at each connection, and a broker keeps the topics of earlier runs.
@@ -146,14 +148,15 @@ impl Subscriber {
         !arrival.publish.retain && self.settings.topics.iter().any(covers)
     }
 
-    fn interchange(&mut self, Arrival { publish, duplicate, .. }: Arrival, now: Timestamp) -> Interchange {
+    fn interchange(&mut self, Arrival { publish, duplicate, oversize, .. }: Arrival, now: Timestamp) -> Interchange {
         let origin = Origin::Mqtt {
             topic: publish.topic.as_str().into(),
             duplicate: (publish.qos != Qos::AtMostOnce).then_some(duplicate),
             uuid: publish.property("uuid").map(Into::into),
             redelivery_count: publish.property("redelivery_count").and_then(|count| count.parse().ok()),
         };
-        Interchange::new(new_uuid(now, &mut self.random), origin, now, publish.payload.into())
+        let interchange = Interchange::new(new_uuid(now, &mut self.random), origin, now, publish.payload.into());
+        Interchange { oversize: oversize.or(interchange.oversize), ..interchange }
     }
 }
 
