@@ -19,7 +19,7 @@ use crate::catalog::SourceIndex;
 use crate::clock::Now;
 use crate::inbox::Worked;
 use crate::mqtt::Transport;
-use crate::queue::{self, Room, Saved, Store};
+use crate::queue::{self, Room, Saved, Store, Watch};
 use crate::source::Report;
 
 /// How long a clean stop waits for open exchanges, and then for sources and brokers to be told.
@@ -59,8 +59,8 @@ pub struct Driver<'a, 'b> {
 }
 
 impl<'a, 'b> Driver<'a, 'b> {
-    pub async fn run(core: &'a mut Core, store: Store, host: &'a mut Host<'b>) -> Exit {
-        let worker = match Worker::start(store) {
+    pub async fn run(core: &'a mut Core, queue: (Store, Watch), host: &'a mut Host<'b>) -> Exit {
+        let worker = match Worker::start(queue) {
             Ok(worker) => worker,
             Err(cause) => return Exit::Bug(format!("cannot start a thread: {cause}")),
         };

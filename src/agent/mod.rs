@@ -12,6 +12,7 @@ mod monitor;
 mod operate;
 mod pace;
 mod request;
+mod rescue;
 mod settings;
 mod sources;
 mod space;

@@ -13,11 +13,12 @@ use tracing::{error, info};
 use super::control::{self, Input};
 use super::driver::{Driver, Exit};
 use super::metrics::Metrics;
+use super::rescue::rescue;
 use super::stopped::Stopped;
 use super::tap::Tap;
 use super::{CommitTimes, Core, Reply, Request, Settings, State, systemd};
 use crate::clock::Now;
-use crate::queue::{self, Access, Folder};
+use crate::queue::{self, Access, Folder, Watch};
 use crate::system;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -30,6 +31,9 @@ pub enum Error {
     /// Starting again would not help.
     #[error("{0}")]
     GaveUp(String),
+    /// The queue was taken away, and is whole and in its place again.
+    #[error("{0}")]
+    StartAgain(String),
     #[error("{0}")]
     Other(String),
 }
@@ -45,6 +49,8 @@ pub struct Host<'a> {
     pub trouble: Option<String>,
     pub refused_reload: Option<String>,
     pub commits: CommitTimes,
+    /// From when the queue was first opened.
+    watch: Option<Watch>,
     metrics: Metrics,
     is_listening: bool,
     tap: Tap,
@@ -74,14 +80,18 @@ pub async fn run(settings: Settings, reload: &dyn Fn() -> Result<Settings, Strin
         trouble: None,
         refused_reload: None,
         commits: CommitTimes::default(),
+        watch: None,
         is_listening: false,
         tap: Tap::default(),
         unrecorded_losses: Vec::new(),
         has_started: false,
     };
-    let outcome = host.supervise().await;
+    let mut outcome = host.supervise().await;
+    if let Some((watch, what)) = host.watch.as_ref().and_then(|watch| Some((watch, watch.displacement()?))) {
+        outcome = Err(rescue(watch, &what, &host.folder.queue_path(), &mut host.inputs).await);
+    }
     _ = std::fs::remove_file(host.folder.short_path(control::SOCKET));
-    outcome
+    outcome.inspect(|()| info!("agent stopped"))
 }
 
 /// Waits for a command that holds the lock. Returns the process id of an agent that does.
@@ -134,11 +144,13 @@ impl Host<'_> {
                 Exit::Bug(reason) => return Err(Error::Other(reason)),
                 Exit::Storage(cause) => cause,
             };
+            if let Some(Err(displaced)) = self.watch.as_ref().map(Watch::check) {
+                return Err(Error::Other(self.trouble_with(&displaced)));
+            }
             if !self.ride_out(&cause).await? {
                 break;
             }
         }
-        info!("agent stopped");
         Ok(())
     }
 
@@ -151,13 +163,13 @@ impl Host<'_> {
             }
             self.is_listening = true;
         }
-        let folder = self.folder.clone();
-        let opening =
-            tokio::task::spawn_blocking(move || folder.create_queue().and_then(|()| folder.open_queue(Access::Write)));
-        let (store, saved) = match opening.await.map_err(|cause| Error::Other(cause.to_string()))? {
+        let (folder, before) = (self.folder.clone(), self.watch.clone());
+        let opening = tokio::task::spawn_blocking(move || folder.open_watched(before));
+        let (store, saved, watch) = match opening.await.map_err(|cause| Error::Other(cause.to_string()))? {
             Ok(opened) => opened,
             Err(cause) => return Ok(Exit::Storage(cause)),
         };
+        self.watch = Some(watch.clone());
         let mut core = Core::new(self.settings.clone(), saved, system::seed(), Now::read()).map_err(Error::Config)?;
         core.tap = self.tap.clone();
         self.unrecorded_losses.iter().for_each(|destination| core.dispatch().distrust(destination));
@@ -165,7 +177,7 @@ impl Host<'_> {
             core.record_gap(format!("gap ended: {trouble}"), 0);
         }
         self.announce_start();
-        let exit = Driver::run(&mut core, store, self).await;
+        let exit = Driver::run(&mut core, (store, watch), self).await;
         self.unrecorded_losses = core.dispatch().unrecorded_losses();
         self.tap = core.tap;
         Ok(exit)
@@ -178,9 +190,13 @@ impl Host<'_> {
         }
     }
 
+    fn trouble_with(&self, cause: &queue::Error) -> String {
+        format!("the queue {} cannot be used: {cause}", self.folder.queue_path().display())
+    }
+
     /// Waits a moment after a storage error, answering commands. Returns false if the agent is to stop.
     async fn ride_out(&mut self, cause: &queue::Error) -> Result<bool, Error> {
-        let trouble = format!("the queue {} cannot be used: {cause}", self.folder.queue_path().display());
+        let trouble = self.trouble_with(cause);
         let forbidden = matches!(cause, queue::Error::Io(cause) if cause.kind() == io::ErrorKind::PermissionDenied);
         if !cause.may_pass() || (forbidden && !self.has_started) {
             return Err(Error::GaveUp(trouble));

@@ -1,12 +1,15 @@
 //! The one thread that writes to the queue.
 
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use crate::queue::{Done, Error, Job, Saved, Store};
+use crate::queue::{Done, Error, Job, Saved, Store, Watch};
+
+/// How often an idle worker looks whether the queue's file is still in its place.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 pub enum Work {
     Job(Box<Job>),
@@ -30,12 +33,18 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(mut store: Store) -> std::io::Result<Self> {
+    pub fn start((mut store, watch): (Store, Watch)) -> std::io::Result<Self> {
         let (work, queued) = sync_channel(1);
         let (report, results) = mpsc::channel(1);
         let thread = std::thread::Builder::new().name("commit".into()).spawn(move || {
-            for work in queued {
-                _ = report.blocking_send(carry_out(&mut store, work));
+            loop {
+                let result = match queued.recv_timeout(LOOK_EVERY) {
+                    Ok(work) => carry_out(&mut store, &watch, work),
+                    Err(RecvTimeoutError::Timeout) if let Err(displaced) = watch.check() => Err(displaced),
+                    Err(RecvTimeoutError::Timeout) => continue,
+                    Err(RecvTimeoutError::Disconnected) => break,
+                };
+                _ = report.blocking_send(result);
             }
         })?;
         Ok(Self { work, results, thread, busy_since: None })
@@ -47,6 +56,7 @@ impl Worker {
         _ = self.work.send(work);
     }
 
+    /// An error may also come while the worker is not busy.
     pub async fn finished(&mut self) -> Result<Outcome, Error> {
         let result = self.results.recv().await;
         self.busy_since = None;
@@ -60,13 +70,15 @@ impl Worker {
     }
 }
 
-fn carry_out(store: &mut Store, work: Work) -> Result<Outcome, Error> {
-    Ok(match work {
+fn carry_out(store: &mut Store, watch: &Watch, work: Work) -> Result<Outcome, Error> {
+    watch.check_contents()?;
+    let outcome = match work {
         Work::Job(job) => {
             let began = (!job.changes.is_empty()).then(Instant::now);
             Outcome::Done(store.run(*job)?.into(), began.map(|began| began.elapsed()))
         }
         Work::Compact => store.compact().map(|()| Outcome::Compacted)?,
         Work::Load => Outcome::Loaded(store.load()?.into()),
-    })
+    };
+    watch.check().map(|()| outcome)
 }

@@ -15,6 +15,8 @@ impl Failure {
     const GENERAL: u8 = 1;
     /// Delivery gave up. systemd does not restart the agent.
     pub const UNAVAILABLE: u8 = 69;
+    /// The queue was deleted, and the agent has put it back. systemd restarts it.
+    pub const IO: u8 = 74;
     /// The agent file is wrong. systemd does not restart the agent.
     pub const CONFIG: u8 = 78;
 

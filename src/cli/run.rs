@@ -21,6 +21,7 @@ pub fn run(args: Args) -> Outcome {
         agent::run(settings, &reload).await.map_err(|error| match error {
             Error::Config(_) => Failure::new(Failure::CONFIG, error),
             Error::GaveUp(_) => Failure::new(Failure::UNAVAILABLE, error),
+            Error::StartAgain(_) => Failure::new(Failure::IO, error),
             Error::Other(_) => Failure::general(error),
         })
     })

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::Displacement;
 use super::format::VERSION;
 
 #[derive(Debug, thiserror::Error)]
@@ -14,11 +15,14 @@ pub enum Error {
     Damaged(String),
     #[error("it has format {0}, and this plantpost reads formats up to {VERSION}. Install the newer plantpost again")]
     Newer(u32),
+    /// Save the file, unless it has come back meanwhile.
+    #[error("it {0}")]
+    Displaced(Displacement),
 }
 
 impl Error {
     pub fn may_pass(&self) -> bool {
-        matches!(self, Self::Io(_))
+        matches!(self, Self::Io(_) | Self::Displaced(_))
     }
 
     pub fn is_disk_full(&self) -> bool {

@@ -5,11 +5,12 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use redb::backends::{FileBackend, InMemoryBackend};
 
 use super::staged::Staged;
-use super::{Error, Saved, Store};
+use super::{Error, Saved, Store, Watch};
 use crate::system;
 
 const QUEUE: &str = "queue.redb";
@@ -52,6 +53,14 @@ impl Folder {
         Self::open(path)
     }
 
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn handle(&self) -> &File {
+        &self.handle
+    }
+
     pub fn queue_path(&self) -> PathBuf {
         self.path.join(QUEUE)
     }
@@ -79,6 +88,11 @@ impl Folder {
         let file = private().create(true).truncate(true).open(&draft)?;
         drop(Store::create(FileBackend::new(file), system::seed())?);
         fs::rename(&draft, self.queue_path())?;
+        Ok(self.sync()?)
+    }
+
+    /// Makes the names in the directory durable.
+    pub(super) fn sync(&self) -> io::Result<()> {
         self.handle.sync_all()?;
         // The directory may be new too. A sandbox may hide its parent.
         let _ = File::open(self.path.join("..")).and_then(|parent| parent.sync_all());
@@ -87,10 +101,28 @@ impl Folder {
 
     /// A queue that has not been made yet reads as empty.
     pub fn open_queue(&self, access: Access) -> Result<(Store, Saved), Error> {
-        let file = match private().write(access == Access::Write).open(self.queue_path()) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound && access == Access::Read => return Self::no_queue(),
-            opened => opened?,
-        };
+        match self.open_file(access) {
+            Err(Error::Io(cause)) if cause.kind() == io::ErrorKind::NotFound && access == Access::Read => {
+                Self::no_queue()
+            }
+            opened => opened.map(|(store, saved, _)| (store, saved)),
+        }
+    }
+
+    /// Opens the queue for an agent. `before` is its watch from the last time, if it has had the queue open.
+    pub fn open_watched(self: Arc<Self>, before: Option<Watch>) -> Result<(Store, Saved, Watch), Error> {
+        match &before {
+            Some(watch) => watch.check()?,
+            None => self.create_queue()?,
+        }
+        let opened = self.open_file(Access::Write);
+        // An attempt that fails may have written to the file too.
+        before.inspect(|watch| watch.staged.remember_header());
+        opened.map(|(store, saved, staged)| (store, saved, Watch { folder: self, staged }))
+    }
+
+    fn open_file(&self, access: Access) -> Result<(Store, Saved, Staged), Error> {
+        let file = private().write(access == Access::Write).open(self.queue_path())?;
         if file.metadata()?.len() == 0 {
             return Err(Error::Damaged("the file is empty".into()));
         }
@@ -100,7 +132,7 @@ impl Folder {
         if access == Access::Write {
             staged.let_through()?;
         }
-        Ok((store, saved))
+        Ok((store, saved, staged))
     }
 
     /// An empty queue in memory.
@@ -136,7 +168,7 @@ impl Folder {
     }
 }
 
-fn private() -> OpenOptions {
+pub(super) fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.read(true).write(true).mode(0o600);
     options

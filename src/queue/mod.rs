@@ -14,6 +14,7 @@ mod staged;
 mod state;
 mod store;
 mod triggers;
+mod watch;
 mod write;
 
 pub use change::{Change, Done, Job, Page, PageRequest, Reading};
@@ -24,3 +25,4 @@ pub use record::{Age, Key, LaneId, LaneKind, Position, QueueName, Record, Shelf,
 pub use scan::{Filter, Found, Scan};
 pub use state::{Entry, Fault, Hold, LaneState, Ledger, Saved, SavedExchange, SavedSession, Stream};
 pub use store::Store;
+pub use watch::{Displacement, Rescued, Watch};

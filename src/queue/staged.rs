@@ -2,18 +2,34 @@
 //!
 //! redb writes as it opens a file, and repairs one after a crash. Staging those writes leaves a damaged
 //! or newer file untouched, and lets a command read a crashed agent's queue without changing it.
+//!
+//! It also remembers redb's header, which each commit changes. Another header shows that some other program has
+//! written over the file, and from then on every write is refused.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use redb::{BackendError, StorageBackend};
 
 use crate::system::lock;
 
+/// Enough of the file's start to hold redb's header.
+const HEADER: usize = 512;
+
 #[derive(Clone, Debug)]
-pub struct Staged(Arc<(File, Mutex<Option<Stage>>)>);
+pub struct Staged(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    file: File,
+    stage: Mutex<Option<Stage>>,
+    /// As this process left it, if that is known.
+    header: Mutex<Option<[u8; HEADER]>>,
+    is_overwritten: AtomicBool,
+}
 
 #[derive(Debug)]
 struct Stage {
@@ -32,7 +48,8 @@ enum Step {
 impl Staged {
     pub fn new(file: File) -> io::Result<Self> {
         let length = file.metadata()?.len();
-        Ok(Self(Arc::new((file, Mutex::new(Some(Stage { length_on_disk: length, length, steps: Vec::new() }))))))
+        let stage = Mutex::new(Some(Stage { length_on_disk: length, length, steps: Vec::new() }));
+        Ok(Self(Arc::new(Shared { file, stage, header: Mutex::default(), is_overwritten: false.into() })))
     }
 
     /// Carries out what was staged, in its order. From now on writes go straight to the file.
@@ -46,15 +63,50 @@ impl Staged {
             }
         }
         *stage = None;
+        self.remember_header();
         Ok(())
     }
 
-    fn file(&self) -> &File {
-        &self.0.0
+    pub fn file(&self) -> &File {
+        &self.0.file
+    }
+
+    pub fn remember_header(&self) {
+        *lock(&self.0.header) = self.read_header().ok();
+    }
+
+    pub fn is_overwritten(&self) -> bool {
+        let differs = |known| match self.read_header() {
+            Ok(header) => header != known,
+            Err(cause) => cause.kind() == io::ErrorKind::UnexpectedEof,
+        };
+        let differs = lock(&self.0.header).is_some_and(differs);
+        self.0.is_overwritten.fetch_or(differs, Ordering::Relaxed) || differs
+    }
+
+    fn read_header(&self) -> io::Result<[u8; HEADER]> {
+        let mut header = [0; HEADER];
+        self.file().read_exact_at(&mut header, 0).map(|()| header)
+    }
+
+    fn writable(&self) -> io::Result<&File> {
+        if self.0.is_overwritten.load(Ordering::Relaxed) {
+            return Err(io::Error::other("another program has written over it"));
+        }
+        Ok(self.file())
+    }
+
+    fn write_through(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let changes_header = offset < HEADER as u64 && !self.is_overwritten();
+        let written = self.writable()?.write_all_at(bytes, offset);
+        if changes_header {
+            self.remember_header();
+        }
+        written
     }
 
     fn stage(&self) -> MutexGuard<'_, Option<Stage>> {
-        lock(&self.0.1)
+        lock(&self.0.stage)
     }
 }
 
@@ -100,7 +152,7 @@ impl StorageBackend for Staged {
                 stage.length = length;
                 stage.steps.push(Step::SetLength(length));
             }
-            None => self.file().set_len(length)?,
+            None => self.writable()?.set_len(length)?,
         }
         Ok(())
     }
@@ -116,7 +168,7 @@ impl StorageBackend for Staged {
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), BackendError> {
         match &mut *self.stage() {
             Some(stage) => stage.steps.push(Step::Write(offset, bytes.to_vec())),
-            None => self.file().write_all_at(bytes, offset)?,
+            None => self.write_through(offset, bytes)?,
         }
         Ok(())
     }

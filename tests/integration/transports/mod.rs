@@ -3,6 +3,7 @@
 mod broker;
 mod bundles;
 mod certificates;
+mod displaced;
 mod kills;
 mod line;
 mod receipts;
