@@ -32,6 +32,15 @@ pub struct Message {
     pub variables: Vec<(Cow<'static, str>, Arc<str>)>,
 }
 
+impl Message {
+    /// The `assignment` of a retained message that is sent again because its broker has lost it.
+    pub const REPUBLISHED: &str = "$retained";
+
+    pub fn is_republished(&self) -> bool {
+        *self.assignment == *Self::REPUBLISHED
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Route {
     pub destination: Arc<str>,

@@ -1,6 +1,5 @@
 //! `[destinations.NAME]`.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,6 +32,11 @@ const OWN: &[Key] = &[
     Key::new("status_topic", Shape::Text, "Where the agent keeps its state as a retained message."),
     Key::new("in_doubt", Shape::Choice(&["resend", "hold"]), "For messages that a lost session may have delivered.")
         .default("resend"),
+    Key::new(
+        "max_inflight",
+        Shape::Integer(1, 65_535),
+        "The most messages open with the broker at once. Over MQTT 3.1.1 it is 1, or 20 with `receipts`.",
+    ),
     Key::new("max_queue_size", Shape::Size, "Past this, the oldest non-EOIO messages for here are dropped."),
     Key::new("resource_monitor", Shape::Table(&[MONITOR]), "A command whose success ends a suspension."),
     Key::new("receipts", Shape::Text, "The topic on which the consumer confirms EOIO messages."),
@@ -59,22 +63,7 @@ pub struct Defaults {
 }
 
 pub(super) fn read_all(tables: &[Item<'_>]) -> (Vec<Defaults>, Vec<Option<Destination>>) {
-    let (defaults, destinations): (_, Vec<_>) = tables.iter().copied().map(read).unzip();
-    let mut sessions = HashMap::new();
-    for (table, Destination { mqtt, .. }) in
-        tables.iter().zip(&destinations).filter_map(|(a, b)| Some((a, b.as_ref()?)))
-    {
-        if let Some(id) = &mqtt.client_id
-            && let Some(first) = sessions.insert((mqtt.endpoint.to_string(), id), table.key)
-        {
-            table
-                .key_error(format_args!(
-                    "`{first}` has the same broker and `client_id`, so each would throw the other off"
-                ))
-                .help("give each its own `client_id`, or leave it out");
-        }
-    }
-    (defaults, destinations)
+    tables.iter().copied().map(read).unzip()
 }
 
 fn read(item: Item<'_>) -> (Defaults, Option<Destination>) {
@@ -101,6 +90,9 @@ fn destination(section: Section<'_>, defaults: &Defaults) -> Option<Destination>
         section.forbid(&["sign"], "needs protocol = \"5\": MQTT 3.1.1 has no user properties to carry a signature");
     }
     let in_doubt = section.choice("in_doubt", &[("resend", InDoubt::Resend), ("hold", InDoubt::Hold)]);
+    // An MQTT 3.1.1 broker cannot state its window, and drops what is beyond it. A stock Mosquitto's is 20.
+    let unstated = (defaults.protocol == Protocol::V311).then_some(if defaults.receipts { 20 } else { 1 });
+    let max_inflight = section.get("max_inflight").and_then(|item| item.integer_in(1..=65_535)).or(unstated);
     Some(Destination {
         name: defaults.name.clone(),
         in_use: true,
@@ -114,7 +106,7 @@ fn destination(section: Section<'_>, defaults: &Defaults) -> Option<Destination>
             .filter(|_| defaults.protocol == Protocol::V5)
             .and_then(|sign| signer(sign.get("key_file")?)),
         // Last, so that a bad `url` hides no other problem.
-        mqtt: connection(section, defaults.protocol)?,
+        mqtt: mqtt::Settings { max_inflight, ..connection(section, defaults.protocol)? },
     })
 }
 

@@ -5,6 +5,7 @@
 
 mod agent;
 mod budget;
+mod client_ids;
 pub mod delivery;
 pub mod destination;
 mod documents;

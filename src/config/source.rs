@@ -113,10 +113,13 @@ pub(super) fn with_demands(file: Section<'_>, settings: Vec<Option<Settings>>, r
     check_documents_together(file, &sources);
     modbus::check_together(file, &sources);
     opcua::check_together(file, &sources);
+    let subscribes = |source: &Source| source.has_takers && matches!(source.settings, Settings::Mqtt(_));
+    let subscribers = file.entries("sources").zip(&sources).filter(|(_, source)| subscribes(source));
+    super::client_ids::check(subscribers.map(|(table, _)| table).chain(file.entries("destinations")));
     Some(sources)
 }
 
-/// Two sources that could take the same file or session would race for it.
+/// Two sources that could take the same file would race for it.
 fn check_documents_together(file: Section<'_>, sources: &[Source]) {
     let destinations = || file.get("destinations").into_iter().flat_map(|all| all.node.entries()).map(|it| &it.key);
     let mut claims = std::collections::HashMap::new();
@@ -130,16 +133,12 @@ fn check_documents_together(file: Section<'_>, sources: &[Source]) {
         let claim = match &source.settings {
             Settings::Folder(folder) if !folder.transport.leave => {
                 let path = std::path::absolute(&folder.transport.path).unwrap_or_default();
-                (path.components().collect::<std::path::PathBuf>().display().to_string(), "`path`")
-            }
-            Settings::Mqtt(mqtt) if let Some(id) = &mqtt.transport.connection.client_id => {
-                (format!("{} {id}", mqtt.transport.connection.endpoint), "broker and `client_id`")
+                path.components().collect::<std::path::PathBuf>()
             }
             _ => continue,
         };
-        let what = claim.1;
         if let Some(first) = claims.insert(claim, item.key) {
-            item.key_error(format_args!("`{first}` has the same {what}, so each would take what is the other's"))
+            item.key_error(format_args!("`{first}` has the same `path`, so each would take what is the other's"))
                 .help("use one source; `disassemble`, `document_type` and conditions tell its documents apart");
         }
     }

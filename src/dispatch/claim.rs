@@ -5,8 +5,10 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use super::lane::{Entry, Lane, State};
-use super::outlet::Cargo;
+use super::outlet::{Cargo, Outlet};
 use super::{Dispatch, retained, sweep};
+use crate::message::Qos;
+use crate::mqtt::Protocol;
 use crate::queue::{Age, Key, LaneId, LaneKind, Position, Record, after};
 
 /// Enough to keep a lane busy for as long as a commit takes.
@@ -31,6 +33,23 @@ pub fn rank(record: &Record) -> Rank {
     (Reverse(record.message.priority), record.born)
 }
 
+impl Outlet {
+    /// An MQTT 3.1.1 broker confirms a QoS 2 message beyond its window, and drops it. After a crash it may hold any
+    /// message that has a packet id, so no more of those are given out than its window takes.
+    fn rations_claims(&self) -> bool {
+        self.destination.mqtt.protocol == Protocol::V311 && self.destination.receipts.is_none()
+    }
+
+    fn can_claim(&self) -> bool {
+        let fits = || {
+            let exchanges = || self.session.exchanges().values().filter(|it| it.qos == Qos::ExactlyOnce);
+            let has_repeats = exchanges().any(|it| it.may_have_left() && !it.is_accepted());
+            exchanges().filter(|it| has_repeats || !it.is_past_publish()).count() < self.session.window()
+        };
+        self.session.can_claim() && (!self.rations_claims() || fits())
+    }
+}
+
 impl Dispatch {
     /// Call it before a commit may begin.
     pub fn claim(&mut self, reach: Reach) {
@@ -38,7 +57,16 @@ impl Dispatch {
             return;
         }
         let before = if reach == Reach::Committed { self.durable } else { Position::MAX };
-        for lane in self.backlog.main_ids(Lane::is_eoio) {
+        // Where claims are rationed, they go to whoever has waited longest for the window.
+        let mut lanes = self.backlog.main_ids(Lane::is_eoio);
+        lanes.sort_by_key(|id| self.backlog.lanes()[id].turn);
+        for lane in lanes {
+            for index in 0..self.outlets.len() {
+                let outlet = &self.outlets[index];
+                if outlet.rations_claims() && outlet.turn < self.backlog.lanes()[&lane].turn {
+                    self.claim_parallel(index, before);
+                }
+            }
             while self.claim_in_order(lane, before, reach).is_some() {}
         }
         for outlet in 0..self.outlets.len() {
@@ -57,7 +85,12 @@ impl Dispatch {
         // Claims that stand behind this message can go only after it.
         let is_overdue = lane.unsent.last().is_some_and(|&last| last > position);
         let has_enough = lane.unsent.len() >= ahead || (lane.probing && lane.under_way() >= PROBE);
-        if !outlet.session.can_claim() || (has_enough && !is_overdue) || self.stands_still(&entry.record) {
+        if !outlet.can_claim() || (has_enough && !is_overdue) || self.stands_still(&entry.record) {
+            return None;
+        }
+        // A rationed claim must not lie about while another destination holds the lane up.
+        let is_elsewhere = |(_, before): (_, &Entry)| self.outlet_of(&before.record.message) != Some(index);
+        if outlet.rations_claims() && lane.head().range(..position).next_back().is_some_and(is_elsewhere) {
             return None;
         }
         if lane.under_way() > 0 && self.awaits_first_receipt(index, &entry.record) {
@@ -96,7 +129,7 @@ impl Dispatch {
         let first_of = |dispatch: &mut Self, lane| Some(Reverse((dispatch.first_of(index, lane, before)?, lane)));
         let mut firsts: BinaryHeap<_> = lanes.into_iter().filter_map(|it| first_of(self, it)).collect();
         while wanted > 0
-            && self.outlets[index].session.can_claim()
+            && self.outlets[index].can_claim()
             && let Some(Reverse((_, lane))) = firsts.pop()
         {
             // Its first may have been claimed meanwhile, or superseded by a claim from another lane.
@@ -171,7 +204,7 @@ impl Dispatch {
             cargo.settled = self.stamp(&cargo);
         }
         let id = self.outlets[outlet].session.claim(qos, cargo.clone());
-        self.outlets[outlet].note_retained(id);
+        self.note_exchange(outlet, id);
         self.set_states(&cargo, State::Claimed(id));
         self.set_unsent(first, true);
         Some(())
@@ -180,7 +213,7 @@ impl Dispatch {
     pub(super) fn cargo(&self, lane: LaneId, members: Arc<[Position]>, bundled: bool) -> Option<Cargo> {
         let last = &self.backlog.entry(Key { lane, position: *members.last()? })?.record;
         let (route, eoio) = (&last.message.route, last.message.route.eoio.is_some());
-        let retained = (route.retain && !eoio).then(|| (route.topic.clone(), last.born));
+        let retained = route.retain.then(|| (route.topic.clone(), last.born));
         Some(Cargo { lane, members, eoio, bundled, retained, ..Cargo::default() })
     }
 }

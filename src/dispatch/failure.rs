@@ -175,6 +175,9 @@ impl Dispatch {
 
     pub(super) fn expire(&mut self, key: Key, mut record: Record, reason: &str) {
         self.backlog.remove(key, &record);
+        if record.message.is_republished() {
+            return;
+        }
         record.last_error = Some(reason.into());
         self.report(&record, "expired");
         self.backlog.shelve(Shelf::Expired, record);

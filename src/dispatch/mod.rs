@@ -12,6 +12,7 @@ mod envelope;
 mod failure;
 mod hold;
 mod lane;
+mod last_values;
 mod outlet;
 mod poison;
 mod queue_clock;
@@ -49,6 +50,7 @@ use crate::message::{Message, Qos};
 use crate::mqtt::{Connection, Event};
 use crate::queue::{Age, Change, Fault, Page, PageRequest, Position, Record, Room, Saved};
 use backlog::Backlog;
+use last_values::LastValues;
 use outlet::{Cargo, Outlet};
 use retained::Retained;
 
@@ -60,6 +62,7 @@ pub struct Dispatch {
     /// One for each destination, in the order of the settings.
     outlets: Vec<Outlet>,
     retained: Retained,
+    last_values: LastValues,
     /// By stream id, the highest receipt since the start.
     confirmed: BTreeMap<u64, u64>,
     sweep: Option<sweep::Sweep>,
@@ -88,6 +91,7 @@ impl Dispatch {
             settings: settings.clone(),
             outlets: Vec::new(),
             retained: Retained::new(std::mem::take(&mut saved.retained)),
+            last_values: LastValues::new(std::mem::take(&mut saved.last_values)),
             confirmed: BTreeMap::new(),
             sweep: None,
             room: Room::Enough,
@@ -158,6 +162,8 @@ impl Dispatch {
                 break;
             }
         }
+        let now = self.backlog.now().mono;
+        self.outlets.iter_mut().for_each(|outlet| outlet.session.send_marker(now));
         if !self.stopping {
             for outlet in 0..self.outlets.len() {
                 self.count_unreachable(outlet);
@@ -172,7 +178,10 @@ impl Dispatch {
         while let Some(event) = self.outlets[outlet].session.poll_event(self.backlog.now().mono) {
             match event {
                 Event::Up { session_present } => self.handle_up(outlet, session_present),
-                Event::Down { loss, unanswered } => self.handle_down(outlet, &loss, &unanswered),
+                Event::Down { loss, unanswered, repeated } => {
+                    repeated.into_iter().for_each(|id| self.take_off_the_wire(outlet, id));
+                    self.handle_down(outlet, &loss, &unanswered);
+                }
                 Event::Refused(id, refusal) => {
                     self.outlets[outlet].refused_at = Some(self.backlog.age());
                     self.take_off_the_wire(outlet, id);
@@ -186,6 +195,7 @@ impl Dispatch {
             }
         }
         self.outlets[outlet].log_problem();
+        self.act_on_doubt(outlet);
     }
 
     fn handle_complete(&mut self, outlet: usize, cargo: &Cargo) {
@@ -242,6 +252,7 @@ impl Dispatch {
         let mut changes = self.backlog.take_changes();
         changes.extend(self.outlets.iter_mut().filter_map(Outlet::begin_commit));
         self.retained.take_changes(self.backlog.stored() == 0, &mut changes);
+        self.last_values.take_changes(&mut changes);
         changes
     }
 

@@ -24,7 +24,7 @@ pub struct Cargo {
     pub bundled: bool,
     /// With receipts, the `settled` that it is stamped with.
     pub settled: Option<u64>,
-    /// For non-EOIO retained messages, their topic and the `born` of the newest.
+    /// For retained messages, their topic and the `born` of the newest.
     pub retained: Option<(Arc<str>, Position)>,
     /// The broker has refused it, so by the specification it holds no copy.
     pub refused: bool,
@@ -84,7 +84,7 @@ pub struct Outlet {
 }
 
 impl Outlet {
-    pub fn new(destination: Destination, queue_id: u64, saved: Option<&SavedSession>, now: Instant) -> Self {
+    pub fn new(destination: Destination, queue_id: u64, saved: Option<&SavedSession>, seed: u64, now: Instant) -> Self {
         let mqtt::Settings { endpoint, protocol, client_id, .. } = &destination.mqtt;
         let client_id = client_id.clone().unwrap_or_else(|| mqtt::client_id(&destination.name, queue_id));
         let path = endpoint.resource.expose().split('?').next().unwrap_or_default();
@@ -98,6 +98,7 @@ impl Outlet {
         };
         let established = saved.is_some_and(|saved| saved.established);
         let mut session = Session::new(destination.mqtt.clone(), greeting, established, now);
+        session.restore_markers(saved.map(|saved| saved.markers.clone()).unwrap_or_default(), seed);
         session.enable(false);
         Self {
             destination,
@@ -157,6 +158,7 @@ impl Outlet {
             identity: self.identity.clone(),
             established: self.session.is_established(),
             exchanges: self.session.exchanges().iter().map(|(&id, exchange)| save(id, exchange)).collect(),
+            markers: self.session.markers(),
         }
     }
 
@@ -166,7 +168,7 @@ impl Outlet {
 
     /// Logs the connection's trouble when it changes.
     pub fn log_problem(&mut self) {
-        let problem = self.session.connection().problem();
+        let problem = self.session.problem();
         if problem == self.logged_problem.as_deref() {
             return;
         }
@@ -187,5 +189,5 @@ pub fn announcement(topic: &str, state: &'static str) -> Publish {
 fn save(id: PacketId, exchange: &Exchange<Cargo>) -> SavedExchange {
     let facts = |cargo: &Cargo| (cargo.lane, cargo.members.clone(), cargo.bundled, cargo.settled);
     let (lane, members, bundled, settled) = exchange.cargo.as_ref().map(facts).unwrap_or_default();
-    SavedExchange { id, qos: exchange.qos, accepted: exchange.is_accepted(), lane, members, bundled, settled }
+    SavedExchange { id, qos: exchange.qos, accepted: exchange.is_past_publish(), lane, members, bundled, settled }
 }

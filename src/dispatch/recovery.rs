@@ -8,7 +8,8 @@ use tracing::{info, warn};
 use super::lane::State;
 use super::outlet::{Cargo, Outlet};
 use super::{Destination, Dispatch, InDoubt};
-use crate::mqtt::{Exchange, Loss, PacketId};
+use crate::message::Qos;
+use crate::mqtt::{Doubt, Exchange, Loss, PacketId};
 use crate::queue::{Age, Change, Key, SavedExchange, SavedSession, Shelf};
 
 const IN_DOUBT: &str = "in doubt: the broker lost its session, and may or may not have passed this message on";
@@ -30,7 +31,8 @@ impl Dispatch {
         saved: Option<SavedSession>,
     ) -> &mut Outlet {
         let index = self.outlets.len();
-        self.outlets.push(Outlet::new(to.clone(), queue_id, saved.as_ref(), self.backlog.now().mono));
+        let seed = self.backlog.random.u64(..);
+        self.outlets.push(Outlet::new(to.clone(), queue_id, saved.as_ref(), seed, self.backlog.now().mono));
         let mut exchanges = saved.map(|saved| saved.exchanges).unwrap_or_default();
         exchanges.sort_by_key(|exchange| exchange.members.first().copied());
         exchanges.into_iter().for_each(|exchange| self.restore_exchange(index, exchange));
@@ -42,6 +44,7 @@ impl Dispatch {
         for SavedExchange { lane, members, .. } in session.exchanges {
             members.iter().for_each(|&position| self.doubt(Key { lane, position }, false));
         }
+        self.last_values.take(&name);
         self.backlog.push_change(Change::Session(name, None));
     }
 
@@ -59,7 +62,17 @@ impl Dispatch {
             self.set_unsent(cargo.first(), !accepted);
         }
         self.outlets[outlet].session.restore(id, qos, accepted, cargo);
-        self.outlets[outlet].note_retained(id);
+        self.note_exchange(outlet, id);
+    }
+
+    /// Call it for each exchange that is claimed or restored.
+    pub(super) fn note_exchange(&mut self, outlet: usize, id: PacketId) {
+        let outlet = &mut self.outlets[outlet];
+        outlet.note_retained(id);
+        let Some((exchange, cargo)) = outlet.exchange(id) else { return };
+        if exchange.qos == Qos::ExactlyOnce || exchange.qos == Qos::AtLeastOnce && cargo.retained.is_some() {
+            outlet.session.want_markers();
+        }
     }
 
     pub(super) fn set_states(&mut self, cargo: &Cargo, state: State) {
@@ -94,11 +107,27 @@ impl Dispatch {
         if !session_present {
             let exchanges = outlet.session.forget();
             self.lose(index, exchanges, &BTreeSet::new());
+            self.republish(index);
         }
         if !std::mem::take(&mut self.outlets[index].hung_up_on_refusal) {
             self.end_waits(index);
         }
         self.resend_unconfirmed(index);
+    }
+
+    /// A session that is not as the agent left it may hold packet ids that would swallow later messages, so it is
+    /// given up whole.
+    pub(super) fn act_on_doubt(&mut self, index: usize) {
+        let outlet = &self.outlets[index];
+        let Some(doubt) = outlet.session.doubt() else { return };
+        let id = outlet.session.connection().client_id();
+        let cause = match doubt {
+            Doubt::Changed => format!("the broker has lost data, or another client has used the client id {id}"),
+            Doubt::TakenOver => format!("another client has taken over the client id {id}"),
+            Doubt::Uncheckable => "the session can no longer be checked".into(),
+        };
+        warn!(destination = &*outlet.destination.name, "{cause}; starting a new session");
+        self.abandon(index, &BTreeSet::new());
     }
 
     /// Lets a destination's messages go without waiting out their `retry_interval`.
@@ -192,6 +221,7 @@ impl Dispatch {
 
     fn doubt(&mut self, key: Key, hold: bool) {
         let eoio = self.backlog.lanes().get(&key.lane).is_some_and(|lane| lane.is_eoio());
+        let hold = hold && self.backlog.entry(key).is_some_and(|entry| !entry.record.message.is_republished());
         self.backlog.update(key, |record| {
             record.redeliveries += 1;
             if hold {

@@ -2,6 +2,7 @@
 //!
 //! Non-EOIO retained messages to one topic are claimed oldest first, and each is sent once the one before
 //! it is accepted. One that comes up after a newer one, having been refused or outranked, is superseded.
+//! An EOIO one has its own order and is never superseded, but waits for an older non-EOIO one in the same way.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -68,15 +69,15 @@ impl Retained {
 #[derive(Default)]
 pub struct Claims(HashMap<Arc<str>, Vec<PacketId>>);
 
-/// The `born` of an exchange, and whether it is accepted, if it is open and of retained messages to this topic.
+/// The `born` of an exchange, and whether newer ones wait for it, if it is open and of retained messages to this topic.
 fn open_to(session: &Session<Cargo>, id: PacketId, topic: &str) -> Option<(Position, bool)> {
     let exchange = session.exchanges().get(&id)?;
-    let (to, born) = exchange.cargo.as_ref()?.retained.as_ref()?;
-    (**to == *topic).then_some((*born, exchange.is_accepted()))
+    let cargo = exchange.cargo.as_ref()?;
+    let (to, born) = cargo.retained.as_ref()?;
+    (**to == *topic).then_some((*born, !cargo.eoio && !exchange.is_accepted()))
 }
 
 impl Outlet {
-    /// Call it for each exchange that is claimed or restored.
     pub fn note_retained(&mut self, id: PacketId) {
         let Some((topic, _)) = self.exchange(id).and_then(|(_, cargo)| cargo.retained.clone()) else { return };
         let (session, Claims(claims)) = (&self.session, &mut self.retained);
@@ -108,7 +109,7 @@ impl Dispatch {
     pub(super) fn waits_for_older(&self, outlet: usize, cargo: &Cargo) -> bool {
         cargo.retained.as_ref().is_some_and(|(topic, born)| {
             !self.commits.is_durable(self.outlets[outlet].retained_refusal)
-                || self.outlets[outlet].open_to(topic).any(|(other, accepted)| other < *born && !accepted)
+                || self.outlets[outlet].open_to(topic).any(|(other, goes_first)| other < *born && goes_first)
         })
     }
 }

@@ -125,13 +125,14 @@ impl Dispatch {
     /// A message has reached the broker, or with receipts the consumer.
     pub(super) fn deliver(&mut self, outlet: usize, key: Key) {
         let Some(record) = self.backlog.take(key) else { return };
+        self.keep_last_value(outlet, &record);
         let outlet = &mut self.outlets[outlet];
         outlet.delivered += 1;
         if record.seq > 0 && record.last_error.is_some() && record.attempts > 0 {
             let (destination, uuid) = (&*outlet.destination.name, record.message.uuid);
             tracing::info!(destination, %uuid, "the message that blocked EOIO delivery is delivered");
         }
-        if self.settings.journal.is_some() && !self.is_short_of_room() {
+        if self.settings.journal.is_some() && !self.is_short_of_room() && !record.message.is_republished() {
             self.backlog.shelve(Shelf::Journal, record);
         }
     }

@@ -95,7 +95,7 @@ impl Dispatch {
             name: name.clone(),
             url: outlet.destination.mqtt.endpoint.to_string(),
             connected: outlet.is_online(),
-            problem: outlet.session.connection().problem().map(Into::into),
+            problem: outlet.session.problem().map(Into::into),
             queued: queued.get(name).copied().unwrap_or(0),
             delivered: outlet.delivered,
             failed_attempts: outlet.failed_attempts,

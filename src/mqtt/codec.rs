@@ -16,6 +16,8 @@ pub const DISCONNECT: [u8; 2] = [0xE0, 0];
 
 /// No exchange takes this packet id.
 pub const SUBSCRIBE_ID: PacketId = PacketId::MAX;
+/// Those of markers. Exchanges have the ids below them.
+pub const MARKER_IDS: std::ops::Range<PacketId> = 65_400..65_500;
 
 pub const QOS: [Qos; 3] = [Qos::AtMostOnce, Qos::AtLeastOnce, Qos::ExactlyOnce];
 const OLD_QOS: [old::QoS; 3] = [old::QoS::AtMostOnce, old::QoS::AtLeastOnce, old::QoS::ExactlyOnce];
@@ -63,22 +65,24 @@ pub fn write_connect(settings: &Settings, greeting: &Greeting, clean: bool, out:
 pub fn write_subscribe(
     protocol: Protocol,
     pkid: PacketId,
-    (path, qos): (&str, Qos),
+    (paths, qos): (&[String], Qos),
     identifier: Option<u32>,
     out: &mut BytesMut,
 ) {
-    // Writing fails only for a packet or an identifier beyond MQTT's limits, and one filter is far within them.
+    // Writing fails only for a packet or an identifier beyond MQTT's limits, and a few filters are far within them.
     match protocol {
         Protocol::V311 => {
-            let filters = vec![v4::SubscribeFilter::new(path.into(), OLD_QOS[qos as usize])];
+            let filters =
+                paths.iter().map(|path| v4::SubscribeFilter::new(path.into(), OLD_QOS[qos as usize])).collect();
             _ = v4::Subscribe { pkid, filters }.write(out);
         }
         Protocol::V5 => {
-            let filters = vec![v5::Filter {
+            let filter = |path: &String| v5::Filter {
                 retain_forward_rule: v5::RetainForwardRule::Never,
                 nolocal: !super::is_shared(path),
                 ..v5::Filter::new(path, NEW_QOS[qos as usize])
-            }];
+            };
+            let filters = paths.iter().map(filter).collect();
             let properties =
                 identifier.map(|id| v5::SubscribeProperties { id: Some(id as usize), user_properties: Vec::new() });
             _ = v5::Subscribe { pkid, filters, properties }.write(out);
@@ -86,10 +90,10 @@ pub fn write_subscribe(
     }
 }
 
-pub fn write_unsubscribe(protocol: Protocol, pkid: PacketId, filter: &str, out: &mut BytesMut) {
+pub fn write_unsubscribe(protocol: Protocol, pkid: PacketId, filters: &[String], out: &mut BytesMut) {
     match protocol {
-        Protocol::V311 => _ = v4::Unsubscribe { pkid, topics: vec![filter.into()] }.write(out),
-        Protocol::V5 => _ = v5::Unsubscribe { pkid, filters: vec![filter.into()], properties: None }.write(out),
+        Protocol::V311 => _ = v4::Unsubscribe { pkid, topics: filters.into() }.write(out),
+        Protocol::V5 => _ = v5::Unsubscribe { pkid, filters: filters.into(), properties: None }.write(out),
     }
 }
 
@@ -162,10 +166,8 @@ pub fn read(protocol: Protocol, input: &mut BytesMut) -> Result<Option<Incoming>
         (5, ..) => ack(Ack::PubRec),
         (6, ..) => ack(Ack::PubRel),
         (7, ..) => ack(Ack::PubComp),
-        // Each request has one filter, and its code ends the answer. An UNSUBACK of MQTT 3.1.1 has none.
-        (9, _, &[high, low, .., code]) => Ok(Incoming::SubAck { id: u16::from_be_bytes([high, low]), code }),
-        (11, _, &[high, low, ref rest @ ..]) => {
-            Ok(Incoming::UnsubAck { id: u16::from_be_bytes([high, low]), code: rest.last().copied().unwrap_or(0) })
+        (kind @ (9 | 11), _, &[high, low, ref codes @ ..]) if kind == 11 || !codes.is_empty() => {
+            Ok(Incoming::SubscriptionAck { id: u16::from_be_bytes([high, low]), codes: codes.into() })
         }
         (13, ..) => Ok(Incoming::PingResp),
         (14, ..) => Ok(Incoming::Disconnect { code: body.first().copied().unwrap_or(0) }),

@@ -44,8 +44,12 @@ pub enum Loss {
 
 #[derive(Debug)]
 pub(super) enum Notice {
-    Up { session_present: bool },
+    Up {
+        session_present: bool,
+    },
     Down(Loss),
+    /// The broker says that another connection has taken the session. `Down` follows.
+    TakenOver,
     Packet(Incoming),
 }
 
@@ -84,6 +88,9 @@ pub struct Connection {
     subscriptions: Subscriptions,
     /// PUBLISH packets that await their answer. The session counts them.
     pub(super) unanswered: usize,
+    /// How many PINGREQs this connection has sent, and how many are answered.
+    pub(super) pings: u64,
+    pub(super) pongs: u64,
     input: Input,
     output: BytesMut,
     notices: VecDeque<Notice>,
@@ -103,6 +110,8 @@ impl Connection {
             dropped: None,
             quick_drops: 0,
             unanswered: 0,
+            pings: 0,
+            pongs: 0,
             input: Input::default(),
             output: BytesMut::new(),
             notices: VecDeque::new(),
@@ -111,6 +120,10 @@ impl Connection {
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub fn client_id(&self) -> &str {
+        &self.greeting.client_id
     }
 
     /// The number of the connection that should be open or opening.
@@ -177,16 +190,19 @@ impl Connection {
             // On a slow link an answer may be late behind a backlog. But it comes before that to a later PINGREQ.
             (State::Online(online), Incoming::PingResp) => match self.subscriptions.overdue() {
                 Some(problem) if online.answered_ping => self.close(problem.clone(), Loss::Blameless, now),
-                _ => online.answered_ping = true,
+                _ => {
+                    online.answered_ping = true;
+                    self.pongs += 1;
+                }
             },
-            (State::Online(_), Incoming::SubAck { id, code } | Incoming::UnsubAck { id, code }) => {
-                self.subscriptions.handle_answer(id, code);
+            (State::Online(_), Incoming::SubscriptionAck { id, codes }) if !codec::MARKER_IDS.contains(&id) => {
+                self.subscriptions.handle_answer(id, codes.last().copied().unwrap_or(0));
             }
             (State::Online(_), Incoming::Publish(mut arrival)) => {
                 self.subscriptions.attribute(&mut arrival.subscriptions);
                 self.notices.push_back(Notice::Packet(Incoming::Publish(arrival)));
             }
-            (State::Online(_), packet @ Incoming::Ack { .. }) => {
+            (State::Online(_), packet @ (Incoming::Ack { .. } | Incoming::SubscriptionAck { .. })) => {
                 self.notices.push_back(Notice::Packet(packet));
             }
             (State::Greeting { .. }, _) => self.close(NOT_MQTT.into(), Loss::Blameless, now),
@@ -194,13 +210,15 @@ impl Connection {
         }
     }
 
-    fn accepted(&mut self, session_present: bool, limits: Limits, now: Instant) {
+    fn accepted(&mut self, session_present: bool, mut limits: Limits, now: Instant) {
         let was_clean = std::mem::take(&mut self.clean);
         if was_clean && self.settings.protocol == Protocol::V311 {
             // In MQTT 3.1.1 a clean session ends with its connection. The next one will last.
             self.abort(now);
             return;
         }
+        limits.window = limits.window.min(self.settings.max_inflight.unwrap_or(u16::MAX).into());
+        (self.pings, self.pongs) = (0, 0);
         let stated = limits.keep_alive.filter(|&seconds| seconds > 0);
         let keep_alive = stated.map_or(self.settings.keep_alive, |seconds| Duration::from_secs(seconds.into()));
         self.state =
@@ -215,6 +233,7 @@ impl Connection {
         let loss = match code {
             reason::SESSION_TAKEN_OVER => {
                 cause = format!("{cause}; {}", self.shared_id_advice());
+                self.notices.push_back(Notice::TakenOver);
                 Loss::Blameless
             }
             0x00 | 0x89 | 0x8B | 0x8D | 0x98 => Loss::Blameless,
@@ -259,7 +278,9 @@ impl Connection {
     pub(super) fn start_afresh(&mut self, now: Instant) {
         self.clean = true;
         self.notices.clear();
-        self.abort(now);
+        if self.wanted().is_some() {
+            self.abort(now);
+        }
     }
 
     /// The cause of the last drops is known and removed.
@@ -288,6 +309,7 @@ impl Connection {
                 if online.next_ping <= now {
                     online.next_ping = now + online.keep_alive / 2;
                     self.output.extend_from_slice(&codec::PINGREQ);
+                    self.pings += 1;
                 }
                 if online.since + SETTLED <= now && (self.dropped.take().is_some() || self.backoff.has_failed()) {
                     self.forgive(now);
@@ -351,6 +373,12 @@ impl Connection {
     pub(super) fn send_ack(&mut self, kind: Ack, id: PacketId) {
         if self.limits().is_some() {
             codec::write_ack(kind, id, &mut self.output);
+        }
+    }
+
+    pub(super) fn send(&mut self, write: impl FnOnce(Protocol, &mut BytesMut)) {
+        if self.limits().is_some() {
+            write(self.settings.protocol, &mut self.output);
         }
     }
 

@@ -122,8 +122,8 @@ impl Limits {
         subscription_ids: true,
     };
 
-    /// MQTT 3.1.1 cannot state a window, or refuse what is beyond it. This is a stock Mosquitto's.
-    pub(super) const V311: Self = Self { window: 20, subscription_ids: false, ..Self::UNSTATED };
+    /// MQTT 3.1.1 cannot state limits. For its window, see [`super::Settings::max_inflight`].
+    pub(super) const V311: Self = Self { subscription_ids: false, ..Self::UNSTATED };
 }
 
 /// The values are the packets' first bytes.
@@ -138,12 +138,26 @@ pub enum Ack {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Incoming {
-    Accepted { session_present: bool, limits: Limits },
-    Rejected { code: u8 },
+    Accepted {
+        session_present: bool,
+        limits: Limits,
+    },
+    Rejected {
+        code: u8,
+    },
     Publish(Box<Arrival>),
-    Ack { kind: Ack, id: PacketId, code: u8 },
-    SubAck { id: PacketId, code: u8 },
-    UnsubAck { id: PacketId, code: u8 },
+    Ack {
+        kind: Ack,
+        id: PacketId,
+        code: u8,
+    },
+    /// `codes` ends with one code for each filter. An UNSUBACK of MQTT 3.1.1 has none.
+    SubscriptionAck {
+        id: PacketId,
+        codes: Vec<u8>,
+    },
     PingResp,
-    Disconnect { code: u8 },
+    Disconnect {
+        code: u8,
+    },
 }

@@ -7,6 +7,8 @@
 //! | a packet id, used again | that its last exchange ended        |
 //! | a clean CONNECT         | that the old exchanges are given up |
 //!
+//! With [markers](super::marker), an answer counts only once the marker behind its packet is confirmed.
+//!
 //! The owner saves all of [`Session::exchanges`] at each commit. So the commit that makes a claim
 //! durable also forgets the id's last use.
 
@@ -15,6 +17,7 @@ use std::time::Instant;
 
 use super::connection::Notice;
 use super::inbound::{Arrival, Inbound};
+use super::marker::{Doubt, Markers, Progress, SavedMarkers};
 use super::packet::{Ack, Incoming, PacketId, Publish};
 use super::{Connection, Greeting, Loss, Refusal, Settings, codec, reason};
 use crate::change::{Commits, Ticket};
@@ -29,10 +32,14 @@ pub enum Stage {
     /// It has a packet id, and is not on the wire of this connection.
     Claimed,
     Sent,
-    /// PUBREC came. This PUBLISH is never sent again.
+    /// PUBREC came, and does not count yet.
+    Received,
+    /// PUBREC came and counts.
     Accepted,
     /// PUBREL was sent on this connection.
     Released,
+    /// PUBACK or PUBCOMP came, and does not count yet.
+    Answered,
 }
 
 /// One use of one packet id.
@@ -46,15 +53,28 @@ pub struct Exchange<T> {
     ticket: Ticket,
     /// How many of its PUBLISH packets the broker may have taken.
     copies: u32,
+    /// The number of the marker that follows its last packet.
+    marker: Option<u64>,
+    /// It was accepted with no marker, and its PUBREL has never left. A new connection repeats its PUBLISH.
+    is_repeatable: bool,
 }
 
 impl<T> Exchange<T> {
+    fn new(qos: Qos, cargo: Option<T>, stage: Stage, ticket: Ticket, copies: u32) -> Self {
+        Self { qos, cargo, stage, ticket, copies, marker: None, is_repeatable: false }
+    }
+
     pub fn stage(&self) -> Stage {
         self.stage
     }
 
     pub fn is_accepted(&self) -> bool {
-        matches!(self.stage, Stage::Accepted | Stage::Released)
+        !matches!(self.stage, Stage::Claimed | Stage::Sent)
+    }
+
+    /// Whether it goes on with PUBREL after a crash, and not with PUBLISH.
+    pub fn is_past_publish(&self) -> bool {
+        self.is_accepted() && self.stage != Stage::Received && self.qos == Qos::ExactlyOnce
     }
 
     pub fn may_have_left(&self) -> bool {
@@ -68,10 +88,12 @@ pub enum Event<T> {
     Up {
         session_present: bool,
     },
-    /// The exchanges in `unanswered` were sent, and are `Claimed` again.
+    /// The exchanges in `unanswered` were sent, and are `Claimed` again. So are those in `repeated`, whose
+    /// answers did not count.
     Down {
         loss: Loss,
         unanswered: Vec<PacketId>,
+        repeated: Vec<PacketId>,
     },
     /// The exchange is `Claimed` again, for the owner to send again, withdraw or disown.
     Refused(PacketId, Refusal),
@@ -89,10 +111,18 @@ pub struct Session<T> {
     accepted: VecDeque<PacketId>,
     /// Exchanges whose PUBREL was sent on this connection, in that order.
     released: VecDeque<PacketId>,
+    /// Exchanges whose answer does not count yet, in the order of their answers.
+    uncounted: VecDeque<PacketId>,
     /// Exchanges past `Claimed`, which take a place in the broker's window.
     on_the_wire: usize,
-    /// QoS 0 exchanges, which are complete once written.
-    written: VecDeque<T>,
+    /// What is complete, for [`Event::Complete`].
+    complete: VecDeque<T>,
+    markers: Markers,
+    /// The broker calls the session present, and nothing is sent until the markers have shown that it is.
+    awaits_check: bool,
+    doubt: Option<Doubt>,
+    /// The broker has accepted a PUBLISH on this connection.
+    has_accepted: bool,
     inbound: Inbound,
     established: bool,
     /// The commit that dialling waits for.
@@ -112,7 +142,12 @@ impl<T> Session<T> {
             accepted: VecDeque::new(),
             released: VecDeque::new(),
             on_the_wire: 0,
-            written: VecDeque::new(),
+            uncounted: VecDeque::new(),
+            complete: VecDeque::new(),
+            markers: Markers::new(SavedMarkers::default(), 0),
+            awaits_check: false,
+            doubt: None,
+            has_accepted: false,
             inbound: Inbound::default(),
             established,
             dial_after: Ticket::default(),
@@ -125,12 +160,37 @@ impl<T> Session<T> {
     /// Puts back an exchange from disk. Call it in queue order.
     pub fn restore(&mut self, id: PacketId, qos: Qos, accepted: bool, cargo: Option<T>) {
         let stage = if accepted { Stage::Accepted } else { Stage::Claimed };
-        self.exchanges.insert(id, Exchange { qos, cargo, stage, ticket: Ticket::default(), copies: 1 });
-        self.last_id = self.last_id.max(id);
+        self.exchanges.insert(id, Exchange::new(qos, cargo, stage, Ticket::default(), 1));
         if accepted {
             self.accepted.push_back(id);
             self.on_the_wire += 1;
         }
+    }
+
+    /// Puts back [`Session::markers`] from disk. Packet ids start at random, so that they seldom meet those that
+    /// another client, or an old snapshot, has left in the session.
+    pub fn restore_markers(&mut self, saved: SavedMarkers, seed: u64) {
+        self.markers = Markers::new(saved, seed);
+        self.last_id = seed as PacketId;
+    }
+
+    pub fn markers(&self) -> SavedMarkers {
+        self.markers.save()
+    }
+
+    /// Call it for each exchange at QoS 2, and for each retained one at QoS 1.
+    pub fn want_markers(&mut self) {
+        self.markers.want();
+    }
+
+    /// Call it after polling. If there is a doubt, the owner must end the session with [`Session::abandon`].
+    pub fn doubt(&self) -> Option<Doubt> {
+        self.doubt
+    }
+
+    /// What an operator should know, connected or not.
+    pub fn problem(&self) -> Option<&str> {
+        self.connection.problem().or(self.markers.problem())
     }
 
     pub fn inbound_mut(&mut self) -> &mut Inbound {
@@ -164,11 +224,13 @@ impl<T> Session<T> {
 
     /// How many exchanges may be on the wire. Zero while not connected.
     pub fn window(&self) -> usize {
-        self.connection.limits().map_or(0, |limits| limits.window.min(WIDEST_WINDOW))
+        self.connection.limits().filter(|_| !self.awaits_check).map_or(0, |limits| limits.window.min(WIDEST_WINDOW))
     }
 
     pub fn has_room(&self) -> bool {
-        self.on_the_wire < self.window() && !self.connection.is_congested()
+        self.on_the_wire < self.window()
+            && !self.connection.is_congested()
+            && self.markers.allows_publishing(self.commits)
     }
 
     /// How many PUBLISH packets have had no answer yet.
@@ -177,7 +239,7 @@ impl<T> Session<T> {
     }
 
     pub fn awaits_broker(&self) -> bool {
-        self.connection.unanswered > 0 || !self.released.is_empty()
+        self.connection.unanswered > 0 || !self.released.is_empty() || self.markers.awaits_broker()
     }
 
     /// The broker has a millisecond's work or more in hand.
@@ -187,7 +249,7 @@ impl<T> Session<T> {
 
     /// There are exchanges, and none of them waits for a commit.
     pub fn awaits_only_broker(&self) -> bool {
-        self.awaits_broker() && self.exchanges.len() == self.unanswered() + self.released.len()
+        self.awaits_broker() && self.exchanges.len() == self.unanswered() + self.released.len() + self.uncounted.len()
     }
 
     pub fn is_half_free(&self) -> bool {
@@ -204,14 +266,13 @@ impl<T> Session<T> {
 
     pub fn claim(&mut self, qos: Qos, cargo: T) -> PacketId {
         loop {
-            self.last_id = self.last_id % (codec::SUBSCRIBE_ID - 1) + 1;
+            self.last_id = self.last_id % (codec::MARKER_IDS.start - 1) + 1;
             if !self.exchanges.contains_key(&self.last_id) {
                 break;
             }
         }
         let ticket = self.change();
-        self.exchanges
-            .insert(self.last_id, Exchange { qos, cargo: Some(cargo), stage: Stage::Claimed, ticket, copies: 0 });
+        self.exchanges.insert(self.last_id, Exchange::new(qos, Some(cargo), Stage::Claimed, ticket, 0));
         self.last_id
     }
 
@@ -222,7 +283,9 @@ impl<T> Session<T> {
     /// Sends an exchange for which [`Session::may_publish`] holds.
     pub fn publish(&mut self, id: PacketId, publish: Publish) -> Result<(), Refusal> {
         let Some(exchange) = self.exchanges.get_mut(&id) else { return Ok(()) };
+        let leaves_state = exchange.qos == Qos::ExactlyOnce || publish.retain && exchange.qos == Qos::AtLeastOnce;
         self.connection.send_publish(publish, id, exchange.may_have_left())?;
+        exchange.marker = leaves_state.then(|| self.markers.follow()).flatten();
         exchange.copies += 1;
         exchange.stage = Stage::Sent;
         self.on_the_wire += 1;
@@ -230,9 +293,20 @@ impl<T> Session<T> {
         if exchange.qos == Qos::AtMostOnce {
             self.connection.unanswered -= 1;
             let cargo = self.end(id);
-            self.written.extend(cargo);
+            self.complete.extend(cargo);
         }
         Ok(())
+    }
+
+    /// Call it once all that can go for now is published.
+    pub fn send_marker(&mut self, now: Instant) {
+        let window = self.window();
+        if self.has_accepted {
+            self.markers.pace(window, now);
+        }
+        if window > 0 {
+            self.changed |= self.markers.send(&mut self.connection, self.commits);
+        }
     }
 
     /// Ends a `Claimed` exchange and returns its cargo. If the broker may hold a copy, the id stays
@@ -253,7 +327,9 @@ impl<T> Session<T> {
     pub fn forget(&mut self) -> Vec<Exchange<T>> {
         self.changed |= self.inbound.forget() || !self.exchanges.is_empty();
         self.accepted.clear();
+        self.changed |= self.markers.forget();
         self.released.clear();
+        self.uncounted.clear();
         (self.on_the_wire, self.connection.unanswered) = (0, 0);
         std::mem::take(&mut self.exchanges).into_values().collect()
     }
@@ -263,6 +339,8 @@ impl<T> Session<T> {
         self.established = false;
         self.wait_for_commit();
         self.connection.start_afresh(now);
+        self.markers.go_offline();
+        self.doubt = None;
         self.forget()
     }
 
@@ -282,6 +360,9 @@ impl<T> Session<T> {
 
     /// Returns whether the session's state belongs in the commit that now begins.
     pub fn begin_commit(&mut self) -> bool {
+        if self.changed {
+            self.markers.draw_names(self.commits.next());
+        }
         self.commits.begin();
         std::mem::take(&mut self.changed)
     }
@@ -291,33 +372,50 @@ impl<T> Session<T> {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.connection.deadline(self.may_dial())
+        self.connection.deadline(self.may_dial()).into_iter().chain(self.markers.deadline()).min()
     }
 
     /// Call this until it returns `None`, after each input and at the deadline.
     pub fn poll_event(&mut self, now: Instant) -> Option<Event<T>> {
-        if let Some(cargo) = self.written.pop_front() {
-            return Some(Event::Complete(cargo));
-        }
-        if let Some(event) = self.poll_notices() {
+        if let Some(event) = self.poll_notices(now) {
             return Some(event);
         }
         self.connection.handle_timeout(now, self.may_dial());
-        let event = self.poll_notices();
+        let progress = self.markers.handle_timeout(&self.connection, now);
+        let event = self.handle_progress(progress).or_else(|| self.poll_notices(now));
         if event.is_none() {
             self.release();
         }
         event
     }
 
-    fn poll_notices(&mut self) -> Option<Event<T>> {
+    fn poll_notices(&mut self, now: Instant) -> Option<Event<T>> {
         loop {
+            if let Some(cargo) = self.complete.pop_front() {
+                return Some(Event::Complete(cargo));
+            }
             let event = match self.connection.poll_notice()? {
                 Notice::Up { session_present } => {
                     self.changed |= !std::mem::replace(&mut self.established, true);
-                    Some(Event::Up { session_present })
+                    self.has_accepted = false;
+                    self.awaits_check = self.markers.handle_up(session_present, &mut self.connection);
+                    (!self.awaits_check).then_some(Event::Up { session_present })
                 }
-                Notice::Down(loss) => Some(Event::Down { loss, unanswered: self.rewind() }),
+                Notice::Down(loss) => {
+                    let progress = self.markers.handle_down(&loss, &self.connection, now);
+                    let (unanswered, repeated) = self.rewind();
+                    self.handle_progress(progress);
+                    Some(Event::Down { loss, unanswered, repeated })
+                }
+                Notice::TakenOver => {
+                    // A client that only receives has nothing in doubt, and never abandons its session.
+                    self.doubt = (!self.exchanges.is_empty()).then_some(Doubt::TakenOver);
+                    None
+                }
+                Notice::Packet(packet) if self.markers.owns(&packet, &self.connection) => {
+                    let progress = self.markers.handle_packet(&packet, &mut self.connection, self.commits.next(), now);
+                    self.handle_progress(progress)
+                }
                 Notice::Packet(Incoming::Ack { kind, id, code }) => self.handle_ack(kind, id, code),
                 Notice::Packet(Incoming::Publish(arrival)) => self.handle_arrival(*arrival),
                 Notice::Packet(_) => None,
@@ -325,6 +423,36 @@ impl<T> Session<T> {
             if event.is_some() {
                 return event;
             }
+        }
+    }
+
+    fn handle_progress(&mut self, progress: Option<Progress>) -> Option<Event<T>> {
+        match progress? {
+            Progress::Checked => {
+                let is_up = self.doubt.is_none() && std::mem::take(&mut self.awaits_check);
+                return is_up.then_some(Event::Up { session_present: true });
+            }
+            Progress::Doubtful(doubt) => self.doubt = self.doubt.or(Some(doubt)),
+            Progress::Confirmed => self.changed = true,
+            Progress::Unusable => self.exchanges.values_mut().for_each(|exchange| exchange.marker = None),
+        }
+        for id in std::mem::take(&mut self.uncounted) {
+            self.count_answer(id);
+        }
+        None
+    }
+
+    /// Moves on an exchange that has been answered, unless it must wait for its marker.
+    fn count_answer(&mut self, id: PacketId) {
+        let Some(exchange) = self.exchanges.get_mut(&id) else { return };
+        if !self.markers.counts(exchange.marker) {
+            self.uncounted.push_back(id);
+        } else if exchange.stage == Stage::Received {
+            exchange.is_repeatable = exchange.marker.is_none();
+            self.accept(id);
+        } else {
+            let cargo = self.end(id);
+            self.complete.extend(cargo);
         }
     }
 
@@ -347,7 +475,9 @@ impl<T> Session<T> {
             // Any PUBCOMP means done: 0x92 answers a PUBREL that the broker has already acted on.
             (Stage::Released, Ack::PubComp) => {
                 self.released.remove(self.released.iter().position(|&released| released == id)?);
-                return self.end(id).map(Event::Complete);
+                exchange.stage = Stage::Answered;
+                self.count_answer(id);
+                return None;
             }
             (Stage::Sent, Ack::PubAck | Ack::PubRec) => self.connection.unanswered -= 1,
             _ => return None,
@@ -360,10 +490,9 @@ impl<T> Session<T> {
             self.on_the_wire -= 1;
             return Some(Event::Refused(id, Refusal::from_code(code)));
         }
-        if kind == Ack::PubAck {
-            return self.end(id).map(Event::Complete);
-        }
-        self.accept(id);
+        self.has_accepted = true;
+        exchange.stage = if kind == Ack::PubAck { Stage::Answered } else { Stage::Received };
+        self.count_answer(id);
         None
     }
 
@@ -384,7 +513,7 @@ impl<T> Session<T> {
 
     /// Sends the PUBRELs and acknowledgements whose commit is durable.
     fn release(&mut self) {
-        if self.connection.limits().is_none() {
+        if self.window() == 0 || self.doubt.is_some() {
             return;
         }
         while let Some(&id) = self.accepted.front()
@@ -392,6 +521,9 @@ impl<T> Session<T> {
             && self.commits.is_durable(exchange.ticket)
         {
             exchange.stage = Stage::Released;
+            exchange.is_repeatable = false;
+            exchange.marker = self.markers.follow();
+            self.markers.hurry();
             self.released.extend(self.accepted.pop_front());
             self.connection.send_ack(Ack::PubRel, id);
         }
@@ -400,25 +532,29 @@ impl<T> Session<T> {
         }
     }
 
-    /// Makes ready to send again what the lost connection did not answer.
-    fn rewind(&mut self) -> Vec<PacketId> {
-        let mut unanswered = Vec::new();
+    /// Makes ready to send again what the lost connection did not answer, and what it answered without that counting.
+    fn rewind(&mut self) -> (Vec<PacketId>, Vec<PacketId>) {
+        let (mut unanswered, mut repeated) = (Vec::new(), Vec::new());
         for (&id, exchange) in &mut self.exchanges {
             match exchange.stage {
                 Stage::Sent => {
                     exchange.stage = Stage::Claimed;
                     unanswered.push(id);
                 }
-                Stage::Released => exchange.stage = Stage::Accepted,
-                Stage::Claimed | Stage::Accepted => {}
+                Stage::Claimed => {}
+                _ if exchange.is_past_publish() && !exchange.is_repeatable => exchange.stage = Stage::Accepted,
+                _ => {
+                    (exchange.stage, exchange.is_repeatable) = (Stage::Claimed, false);
+                    repeated.push(id);
+                }
             }
         }
-        self.released.append(&mut self.accepted);
-        self.accepted = std::mem::take(&mut self.released);
-        self.on_the_wire -= unanswered.len();
+        let in_order = self.uncounted.drain(..).chain(self.released.drain(..)).chain(self.accepted.drain(..));
+        self.accepted = in_order.filter(|id| self.exchanges[id].stage == Stage::Accepted).collect();
+        self.on_the_wire -= unanswered.len() + repeated.len();
         self.connection.unanswered = 0;
         self.inbound.drop_answers();
-        unanswered
+        (unanswered, repeated)
     }
 
     fn change(&mut self) -> Ticket {

@@ -17,6 +17,8 @@ pub struct Settings {
     pub tls: Tls,
     /// Whole seconds, from 1 to 65,535.
     pub keep_alive: Duration,
+    /// The most exchanges that may be open at once, where that is less than the broker says.
+    pub max_inflight: Option<u16>,
     /// How long the broker is to keep the session after a connection. `None` is for ever, as always in MQTT 3.1.1.
     pub session_expiry: Option<Duration>,
 }
@@ -31,6 +33,7 @@ impl Settings {
             password: None,
             tls: Tls::default(),
             keep_alive: Duration::from_secs(15),
+            max_inflight: None,
             session_expiry: None,
         }
     }

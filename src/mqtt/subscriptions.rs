@@ -4,6 +4,7 @@
 //! message falls between an old filter and the new one that replaces it.
 
 use std::collections::BTreeMap;
+use std::slice;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
@@ -74,9 +75,9 @@ impl Subscriptions {
             match &request {
                 Request::Subscribe(filter, qos) => {
                     let identifier = (limits.subscription_ids && self.overlaps(filter)).then(|| identifier(filter));
-                    codec::write_subscribe(protocol, id, (filter, *qos), identifier, out);
+                    codec::write_subscribe(protocol, id, (slice::from_ref(filter), *qos), identifier, out);
                 }
-                Request::Unsubscribe(filter) => codec::write_unsubscribe(protocol, id, filter, out),
+                Request::Unsubscribe(filter) => codec::write_unsubscribe(protocol, id, slice::from_ref(filter), out),
             }
             self.pending.insert(id, request);
         }

@@ -259,6 +259,9 @@ fn route(send: &Send, topic: Arc<str>) -> Route {
 impl Rules {
     /// The route that these rules give a message that was made earlier, perhaps under others.
     pub fn reroute(&self, message: &Message) -> Result<Route, String> {
+        if message.is_republished() {
+            return Ok(message.route.clone());
+        }
         let (name, assignment) = (&message.notification, &message.assignment);
         let renamed = || self.rules.iter().find(|rule| rule.renamed_from.as_deref() == Some(name));
         let rule = self.rules.iter().find(|rule| rule.name == *name).or_else(renamed);

@@ -14,6 +14,8 @@ pub enum Change {
     Ledger(Ledger),
     Session(Arc<str>, Option<SavedSession>),
     Retained((Arc<str>, Arc<str>), Option<Position>),
+    /// By destination and topic, the newest retained message that was delivered.
+    LastValue((Arc<str>, Arc<str>), Option<Record>),
     Trigger(TriggerChange),
     History(u64, Option<Entry>),
     /// The age at which a mark runs out, or the lane of a waiting part.

@@ -10,12 +10,13 @@ use super::{Error, Key};
 
 /// Rises with each change to a key, or to a type that is stored.
 ///
-/// Format 2 differs from 1 only in trigger state, which has a version of its own and is rewritten as it changes.
+/// Format 2 adds rows for markers and last values. Its trigger state has a version of its own, and is rewritten as it
+/// changes.
 pub const VERSION: u32 = 2;
 
 pub const HEADER: u8 = b'a';
 pub const LEDGER: u8 = b'b';
-/// Then the destination.
+/// Then the destination. With a NUL after that, the row holds the session's markers.
 pub const SESSION: u8 = b'c';
 /// Then the lane's id.
 pub const LANE: u8 = b'd';
@@ -25,6 +26,8 @@ pub const TRIGGER: u8 = b'e';
 pub const RETAINED: u8 = b'f';
 /// Then the entry's number.
 pub const TRIGGER_LOG: u8 = b'g';
+/// Then the destination, NUL and the topic.
+pub const LAST_VALUE: u8 = b'h';
 /// Then the lane's id and the position.
 pub const RECORD: u8 = b'm';
 /// These two begin a [`super::Name`].

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Age, Key, LaneId, LaneKind, Page, Position};
+use super::{Age, Key, LaneId, LaneKind, Page, Position, Record};
 use crate::message::Qos;
-use crate::mqtt::PacketId;
+use crate::mqtt::{PacketId, SavedMarkers};
 
 /// All that an agent needs to start.
 #[derive(Debug, Default)]
@@ -24,6 +24,8 @@ pub struct Saved {
     pub sessions: BTreeMap<Arc<str>, SavedSession>,
     /// By destination and topic, the `born` of the newest retained message that was sent.
     pub retained: BTreeMap<(Arc<str>, Arc<str>), Position>,
+    /// The newest retained message that was delivered to each topic.
+    pub last_values: Vec<Record>,
     pub triggers: Vec<(String, Vec<u8>)>,
 }
 
@@ -88,6 +90,9 @@ pub struct SavedSession {
     pub identity: String,
     pub established: bool,
     pub exchanges: Vec<SavedExchange>,
+    /// These have a row of their own, which format 1 lacks.
+    #[serde(skip)]
+    pub markers: SavedMarkers,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

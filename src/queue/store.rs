@@ -116,7 +116,9 @@ fn load(rows: &Rows) -> Result<Saved, Error> {
     }
     let mut saved = Saved { queue_id, triggers: triggers::load(rows)?, ..Saved::default() };
     let between = |first: u8, end: u8| rows.range(&[first][..]..&[end][..]);
-    for row in between(format::LEDGER, format::TRIGGER)?.chain(between(format::RETAINED, format::TRIGGER_LOG)?) {
+    let by_topic =
+        between(format::RETAINED, format::TRIGGER_LOG)?.chain(between(format::LAST_VALUE, format::LAST_VALUE + 1)?);
+    for row in between(format::LEDGER, format::TRIGGER)?.chain(by_topic) {
         let (key, row) = row?;
         load_row(&mut saved, key.value(), row.value())?;
     }
@@ -133,6 +135,12 @@ fn load(rows: &Rows) -> Result<Saved, Error> {
 fn load_row(saved: &mut Saved, key: &[u8], row: &[u8]) -> Result<(), Error> {
     match key.first().copied() {
         Some(format::LEDGER) => saved.ledger = format::decode(row)?,
+        Some(format::SESSION) if let Some(name) = format::text(key)?.strip_suffix('\0') => {
+            let session =
+                saved.sessions.get_mut(name).ok_or_else(|| Error::Damaged("markers have no session".into()))?;
+            session.markers = format::decode(row)?;
+        }
+        Some(format::LAST_VALUE) => saved.last_values.push(format::decode(row)?),
         Some(format::SESSION) => drop(saved.sessions.insert(format::text(key)?.into(), format::decode(row)?)),
         Some(format::LANE) => saved.lanes.push((format::number(key)?, format::decode(row)?)),
         Some(format::RETAINED) if let Some((destination, topic)) = format::text(key)?.rsplit_once('\0') => {

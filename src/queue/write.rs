@@ -24,7 +24,13 @@ pub fn write(rows: &mut Table<'_>, changes: &[Change]) -> Result<(), Error> {
             Change::Trigger(state) => states.push(state),
             Change::Lane(id, lane) => put(rows, &key(format::LANE, &[&id.to_be_bytes()]), lane.as_ref())?,
             Change::Ledger(ledger) => put(rows, &[format::LEDGER], Some(ledger))?,
-            Change::Session(to, session) => put(rows, &key(format::SESSION, &[to.as_bytes()]), session.as_ref())?,
+            Change::Session(to, session) => {
+                put(rows, &key(format::SESSION, &[to.as_bytes()]), session.as_ref())?;
+                put(rows, &key(format::SESSION, &[to.as_bytes(), b"\0"]), session.as_ref().map(|it| &it.markers))?;
+            }
+            Change::LastValue((to, topic), record) => {
+                put(rows, &key(format::LAST_VALUE, &[to.as_bytes(), b"\0", topic.as_bytes()]), record.as_ref())?;
+            }
             Change::Retained((to, topic), born) => {
                 put(rows, &key(format::RETAINED, &[to.as_bytes(), b"\0", topic.as_bytes()]), born.as_ref())?;
             }

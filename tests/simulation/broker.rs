@@ -24,6 +24,28 @@ pub struct Copy {
     pub retain: bool,
 }
 
+/// What a broker does with the agent's marker subscriptions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Markers {
+    Work,
+    AreRefused,
+    CloseTheConnection,
+    AreAlwaysFound,
+}
+
+#[derive(Clone, Default)]
+struct Session {
+    held: BTreeMap<u16, Copy>,
+    subscriptions: BTreeSet<String>,
+}
+
+/// All that a snapshot holds.
+#[derive(Clone, Default)]
+struct Memory {
+    sessions: BTreeMap<String, Session>,
+    retained: BTreeMap<String, Copy>,
+}
+
 pub struct Broker {
     pub habit: Habit,
     pub window: u16,
@@ -36,16 +58,20 @@ pub struct Broker {
     pub chokes_on: Option<&'static str>,
     /// The chance of a passing refusal.
     pub moodiness: f64,
-    sessions: BTreeMap<String, BTreeMap<u16, Copy>>,
+    markers: Markers,
+    memory: Memory,
+    snapshot: Memory,
+    forwarded_since_snapshot: Vec<Copy>,
     client: String,
-    /// What a lost session held, until the agent shows that it has learnt of the loss.
-    lost: Vec<Copy>,
-    has_said_lost: bool,
+    /// The next CONNACK that says "no session" is lost with its connection.
+    pub loses_connack: bool,
     pub forwarded: Vec<Copy>,
 }
 
 impl Broker {
-    pub fn new(random: &mut Rng) -> Self {
+    /// Markers work with a broker that may forget, because without them nothing is promised about that.
+    pub fn new(random: &mut Rng, may_forget: bool) -> Self {
+        let obstacles = [Markers::AreRefused, Markers::CloseTheConnection, Markers::AreAlwaysFound];
         Self {
             habit: [Habit::ForwardsAtPublish, Habit::ForwardsAtPubrel, Habit::SaysIdInUse][random.usize(..3)],
             window: [1, 2, 5, 20, 20, 1000][random.usize(..6)],
@@ -55,36 +81,78 @@ impl Broker {
             denied: BTreeSet::new(),
             chokes_on: None,
             moodiness: 0.0,
-            sessions: BTreeMap::new(),
+            markers: obstacles.get(random.usize(..12)).filter(|_| !may_forget).copied().unwrap_or(Markers::Work),
+            memory: Memory::default(),
+            snapshot: Memory::default(),
+            forwarded_since_snapshot: Vec::new(),
             client: String::new(),
-            lost: Vec::new(),
-            has_said_lost: false,
+            loses_connack: false,
             forwarded: Vec::new(),
         }
     }
 
     pub fn lose_sessions(&mut self, checker: &mut Checker<'_>) {
-        self.lost.extend(std::mem::take(&mut self.sessions).into_values().flat_map(BTreeMap::into_values));
+        self.memory = Memory::default();
         checker.session_lost();
+    }
+
+    pub fn take_snapshot(&mut self) {
+        self.snapshot = self.memory.clone();
+        self.forwarded_since_snapshot.clear();
+    }
+
+    pub fn return_to_snapshot(&mut self, checker: &mut Checker<'_>) {
+        self.memory = self.snapshot.clone();
+        let subscriptions = self.memory.sessions.values().flat_map(|session| &session.subscriptions);
+        checker.went_back(subscriptions, &self.forwarded_since_snapshot);
+    }
+
+    /// Another agent connects with the same id. Either it starts a new session, and leaves messages of its own under
+    /// the packet ids that were in use, or it has a copy of the agent's disk, and takes another seat in the session.
+    pub fn admit_twin(&mut self, random: &mut Rng, checker: &mut Checker<'_>) {
+        let Some(session) = self.memory.sessions.get_mut(&self.client) else { return };
+        if random.bool() {
+            session.subscriptions.clear();
+            session.held.values_mut().for_each(|copy| copy.payload = b"the twin's".into());
+        } else if let Some(seat) = session.subscriptions.iter().find(|it| it.matches('/').count() == 2).cloned() {
+            session.subscriptions.remove(&seat);
+            session.subscriptions.insert(format!("{}{:x}", &seat[..seat.len() - 1], random.u8(..16)));
+        }
+        checker.session_lost();
+    }
+
+    pub fn retained(&self, topic: &str) -> Option<&Copy> {
+        self.memory.retained.get(topic)
+    }
+
+    fn session(&mut self) -> &mut Session {
+        self.memory.sessions.get_mut(&self.client).unwrap()
+    }
+
+    fn forward(&mut self, copy: Copy) {
+        if copy.retain {
+            self.memory.retained.insert(copy.topic.clone(), copy.clone());
+        }
+        self.forwarded_since_snapshot.push(copy.clone());
+        self.forwarded.push(copy);
     }
 
     /// Exchanges that the agent's present session has left open.
     pub fn held(&self) -> usize {
-        self.sessions.get(&self.client).map_or(0, BTreeMap::len)
+        self.memory.sessions.get(&self.client).map_or(0, |session| session.held.len())
     }
 
     /// The answer, or `None` to drop the connection.
     pub fn handle(&mut self, packet: Packet, random: &mut Rng, checker: &mut Checker<'_>) -> Option<Vec<u8>> {
         Some(match packet {
-            Packet::Connect { client, clean } => self.connect(client, clean, checker),
+            Packet::Connect { client, clean } => self.connect(client, clean, checker)?,
             Packet::Publish { id, qos, retain, topic, payload } => {
                 let copy = Copy { topic, payload, qos, retain };
                 checker.published(&copy);
                 assert!(copy.payload.len() < self.packet_size as usize, "a packet is over the broker's limit");
-                (self.lost, self.has_said_lost) = (Vec::new(), false);
                 if self.chokes_on == Some(&copy.topic) {
                     checker.tally.fault("a message drops the connection");
-                    if self.sessions[&self.client].contains_key(&id) {
+                    if self.session().held.contains_key(&id) {
                         checker.refused_while_held(&copy);
                     }
                     return None;
@@ -93,33 +161,64 @@ impl Broker {
                 if qos == 0 { Vec::new() } else { wire::ack(if qos == 1 { 0x40 } else { 0x50 }, id, code) }
             }
             Packet::PubRel(id) => {
-                let held = self.sessions.get_mut(&self.client)?.remove(&id);
+                let held = self.session().held.remove(&id);
                 let code = if held.is_some() { 0 } else { 0x92 };
-                self.forwarded.extend(held.filter(|_| self.habit == Habit::ForwardsAtPubrel));
+                if let Some(copy) = held.filter(|_| self.habit == Habit::ForwardsAtPubrel) {
+                    self.forward(copy);
+                }
                 wire::ack(0x70, id, code)
             }
-            Packet::Subscribe(id) => wire::suback(id),
+            Packet::Subscribe(id, filters) => wire::codes(0x90, id, &self.subscribe(filters, checker)?),
+            Packet::Unsubscribe(id, filters) => wire::codes(0xB0, id, &self.unsubscribe(&filters, checker)),
             Packet::Ping => vec![0xD0, 0],
             Packet::Disconnect => return None,
         })
     }
 
-    fn connect(&mut self, client: String, clean: bool, checker: &mut Checker<'_>) -> Vec<u8> {
+    fn connect(&mut self, client: String, clean: bool, checker: &mut Checker<'_>) -> Option<Vec<u8>> {
         if clean {
-            self.sessions.remove(&client);
+            self.memory.sessions.remove(&client);
             checker.clean_start();
-        } else if self.has_said_lost {
-            checker.loss_may_be_unseen(&self.lost);
         }
-        let present = self.sessions.contains_key(&client);
-        self.has_said_lost |= !present && !clean;
-        self.sessions.entry(client.clone()).or_default();
+        let present = self.memory.sessions.contains_key(&client);
+        self.memory.sessions.entry(client.clone()).or_default();
         self.client = client;
-        wire::connack(present, self.window, self.packet_size)
+        if !present && !clean && std::mem::take(&mut self.loses_connack) {
+            checker.tally.saw("a lost CONNACK that said the session was gone");
+            return None;
+        }
+        Some(wire::connack(present, self.window, self.packet_size))
+    }
+
+    fn subscribe(&mut self, filters: Vec<String>, checker: &mut Checker<'_>) -> Option<Vec<u8>> {
+        let markers = if filters[0].starts_with("plantpost/") { self.markers } else { Markers::Work };
+        if markers != Markers::Work {
+            checker.tally.saw("a broker with which markers do not work");
+        }
+        match markers {
+            Markers::CloseTheConnection => None,
+            Markers::AreRefused => Some(vec![0x87; filters.len()]),
+            Markers::Work | Markers::AreAlwaysFound => {
+                let codes = vec![0; filters.len()];
+                self.session().subscriptions.extend(filters);
+                Some(codes)
+            }
+        }
+    }
+
+    fn unsubscribe(&mut self, filters: &[String], checker: &mut Checker<'_>) -> Vec<u8> {
+        let always = self.markers == Markers::AreAlwaysFound;
+        let remove = |filter| if self.session().subscriptions.remove(filter) || always { 0 } else { 0x11 };
+        let codes: Vec<u8> = filters.iter().map(remove).collect();
+        // The agent has come to the last copy of a marker. If this answer is lost too, it cannot know.
+        if codes == [0] && filters[0].matches('/').count() == 1 && filters[0].ends_with('2') {
+            checker.session_may_be_abandoned();
+        }
+        codes
     }
 
     fn publish(&mut self, id: u16, copy: Copy, random: &mut Rng, checker: &mut Checker<'_>) -> u8 {
-        let session = self.sessions.get_mut(&self.client).unwrap();
+        let session = &mut self.memory.sessions.get_mut(&self.client).unwrap().held;
         let is_denied = self.denied.contains(copy.topic.as_str());
         if let Some(held) = session.get(&id).filter(|_| copy.qos == 2) {
             assert_eq!(*held, copy, "packet id {id} is used again while the broker holds it");
@@ -141,10 +240,10 @@ impl Broker {
             checker.tally.saw("a full window after a restart");
             return 0x97;
         }
+        session.extend((copy.qos == 2).then(|| (id, copy.clone())));
         if copy.qos < 2 || self.habit != Habit::ForwardsAtPubrel {
-            self.forwarded.push(copy.clone());
+            self.forward(copy);
         }
-        session.extend((copy.qos == 2).then_some((id, copy)));
         0
     }
 }

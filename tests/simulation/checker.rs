@@ -16,7 +16,10 @@ use crate::broker::Copy;
 use crate::scenario::LIFETIME;
 
 /// The usual seeds must come to each of these, or they prove less than they seem to.
-pub const SITUATIONS: [&str; 13] = [
+pub const SITUATIONS: [&str; 16] = [
+    "a lost CONNACK that said the session was gone",
+    "a broker with which markers do not work",
+    "a retained message that is sent again",
     "a repeat that the broker holds",
     "a failed commit that was durable",
     "a failed commit that was lost",
@@ -68,8 +71,7 @@ struct Life {
     had_receipts: bool,
     /// The broker's own behaviour has put it in doubt.
     may_repeat: bool,
-    /// The broker lost it and then called the session present.
-    may_be_lost: bool,
+    /// The broker passed it on, and went back to a snapshot that lacks nothing that the agent has recorded.
     may_repeat_unmarked: bool,
 }
 
@@ -82,6 +84,10 @@ pub struct Checker<'a> {
     /// By notification and assignment, the last part or cycle that has a message.
     counted: BTreeMap<(Arc<str>, Arc<str>), i128>,
     newest_retained: BTreeMap<String, u64>,
+    /// By topic, the newest retained message that a broker was sent.
+    newest_published: BTreeMap<String, Uuid>,
+    /// By destination, the newest marker on disk.
+    markers: BTreeMap<Arc<str>, Option<u64>>,
     losses: u64,
     may_abandon: bool,
     /// A jump of the clock looked like time spent stopped.
@@ -100,6 +106,8 @@ impl<'a> Checker<'a> {
             last_seq: BTreeMap::new(),
             counted: BTreeMap::new(),
             newest_retained: BTreeMap::new(),
+            newest_published: BTreeMap::new(),
+            markers: BTreeMap::new(),
             losses: 0,
             may_abandon: false,
             clock_misled: false,
@@ -144,6 +152,16 @@ impl<'a> Checker<'a> {
         let mut after: BTreeMap<Uuid, Key> = BTreeMap::new();
         for change in changes {
             match change {
+                Change::Session(to, session) => {
+                    self.markers.insert(to.clone(), session.as_ref().and_then(|it| it.markers.newest));
+                }
+                Change::Record(key, Some(record)) if record.message.is_republished() => {
+                    self.tally.saw("a retained message that is sent again");
+                    self.rows.insert(*key, record.clone());
+                }
+                Change::Record(key, None) if self.rows.get(key).is_some_and(|row| row.message.is_republished()) => {
+                    self.rows.remove(key);
+                }
                 Change::Record(key, Some(record)) => {
                     trace!(
                         "  commits {key:?} {} {} seq {}",
@@ -187,7 +205,6 @@ impl<'a> Checker<'a> {
             acts,
             had_receipts: false,
             may_repeat: false,
-            may_be_lost: false,
             may_repeat_unmarked: false,
         };
         self.lives.insert(message.uuid, life);
@@ -220,7 +237,7 @@ impl<'a> Checker<'a> {
         match (to, shelf) {
             (None, _) | (_, Some(Shelf::Journal)) => {
                 let is_explained = !life.arrivals.is_empty() || life.acts.contains(&Verb::Delete) || was_journal;
-                assert!(is_explained || life.may_be_lost || life.qos == 0, "{uuid} is gone, and never arrived");
+                assert!(is_explained || life.qos == 0, "{uuid} is gone, and never arrived");
             }
             (_, Some(Shelf::Skipped)) => {
                 assert!(life.acts.contains(&Verb::Skip), "nobody skipped {uuid}");
@@ -266,15 +283,25 @@ impl<'a> Checker<'a> {
         self.losses += 1;
     }
 
-    /// A broker that has lost a session says so once. If that is not heard, or the agent dies before its next
-    /// commit, the broker calls its new session present. MQTT gives no way to tell; receipts do.
-    pub fn loss_may_be_unseen(&mut self, lost: &[Copy]) {
-        self.lives
-            .values_mut()
-            .filter(|life| life.first_sent.is_some())
-            .for_each(|life| life.may_repeat_unmarked = true);
-        for envelope in lost.iter().flat_map(|copy| envelopes(&copy.payload)).filter(|it| it.settled.is_none()) {
-            self.life(envelope.uuid).may_be_lost = true;
+    /// A snapshot with the newest marker looks like a cut link. The broker then repeats by itself what it has
+    /// passed on since, and no client could know. It may still lose nothing.
+    pub fn went_back<'b>(&mut self, mut subscriptions: impl Iterator<Item = &'b String>, forwarded: &[Copy]) {
+        self.losses += 1;
+        let newest: Vec<String> = self.markers.values().flatten().map(|name| format!("{name:012x}")).collect();
+        if subscriptions.any(|topic| newest.iter().any(|name| topic.contains(name))) {
+            for envelope in forwarded.iter().flat_map(|copy| envelopes(&copy.payload)) {
+                self.life(envelope.uuid).may_repeat_unmarked = true;
+            }
+        }
+    }
+
+    /// In the end a broker retains the newest message of a topic, unless that was set aside.
+    pub fn check_retained(&self, topic: &str, retained: Option<&Copy>) {
+        let Some(uuid) = self.newest_published.get(topic) else { return };
+        let life = &self.lives[uuid];
+        if !life.arrivals.is_empty() && self.lives.values().all(|life| life.acts.is_empty()) {
+            let kept = retained.and_then(|copy| envelopes(&copy.payload).pop()).map(|envelope| envelope.uuid);
+            assert_eq!(kept, Some(*uuid), "the broker does not retain the newest message");
         }
     }
 
@@ -293,6 +320,10 @@ impl<'a> Checker<'a> {
             self.tally.saw("a bundle");
         }
         for envelope in envelopes {
+            if copy.retain {
+                let newest = self.newest_published.entry(copy.topic.clone()).or_insert(envelope.uuid);
+                *newest = std::cmp::max_by_key(*newest, envelope.uuid, |uuid| self.lives.get(uuid).map(|it| it.born));
+            }
             let life = self.life(envelope.uuid);
             life.first_sent.get_or_insert(losses);
             life.had_receipts |= envelope.settled.is_some();
@@ -346,7 +377,7 @@ impl<'a> Checker<'a> {
             for (_, row) in self.rows.range(Key { position: 0, ..*key }..*key) {
                 let (before, life) = (row.message.uuid, &self.lives[&row.message.uuid]);
                 let is_set_aside = !life.acts.is_empty();
-                assert!(!life.arrivals.is_empty() || is_set_aside || life.may_be_lost, "{uuid} overtook {before}");
+                assert!(!life.arrivals.is_empty() || is_set_aside, "{uuid} overtook {before}");
             }
         }
     }

@@ -5,13 +5,14 @@ use std::time::Duration;
 use jiff::SignedDuration;
 use plantpost::agent::Core;
 
+use crate::broker::Broker;
 use crate::scenario::TOPICS;
 use crate::world::World;
 
 impl World<'_> {
     pub fn inject_fault(&mut self) {
         let side = self.random.usize(..2);
-        let name = match self.random.u8(..32) {
+        let name = match self.random.u8(..38) {
             0..4 => self.crash(false, false),
             4..8 => self.crash(true, false),
             8..11 => self.crash(true, true),
@@ -37,6 +38,20 @@ impl World<'_> {
             24 => self.reload(),
             25 if self.scenario.receipts => self.upset_consumer(),
             26..30 if self.scenario.has_operator => self.meddle(),
+            32..35 if self.scenario.loses_sessions => {
+                self.brokers.iter_mut().for_each(Broker::take_snapshot);
+                return trace!("the brokers take snapshots");
+            }
+            35 | 36 if self.scenario.loses_sessions => {
+                self.brokers[side].return_to_snapshot(&mut self.checker);
+                self.links[side].cut(&mut self.random);
+                "a broker that comes back from a snapshot"
+            }
+            37 if self.scenario.loses_sessions => {
+                self.brokers[side].admit_twin(&mut self.random, &mut self.checker);
+                self.links[side].take_over(&mut self.random);
+                "another agent with the same client id"
+            }
             _ => return self.heal(),
         };
         self.checker.tally.fault(name);
@@ -68,6 +83,7 @@ impl World<'_> {
         match self.random.u8(..7) {
             0..3 if self.scenario.loses_sessions => {
                 broker.lose_sessions(&mut self.checker);
+                broker.loses_connack = self.random.bool();
                 self.links[side].cut(&mut self.random);
                 "a lost session"
             }

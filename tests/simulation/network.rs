@@ -60,6 +60,14 @@ impl Link {
         }
     }
 
+    /// What a broker does when another connection takes the session. Not all say why.
+    pub fn take_over(&mut self, random: &mut Rng) {
+        if let Some(pipe) = self.pipe.as_mut().filter(|pipe| pipe.greeted && !pipe.closed && random.bool()) {
+            pipe.to_agent.extend(wire::TAKEN_OVER);
+        }
+        self.pipe.iter_mut().for_each(|pipe| pipe.closed = true);
+    }
+
     pub fn silence(&mut self) {
         self.pipe.iter_mut().for_each(|pipe| pipe.silent = true);
     }

@@ -7,7 +7,8 @@ pub enum Packet {
     Connect { client: String, clean: bool },
     Publish { id: u16, qos: u8, retain: bool, topic: String, payload: Vec<u8> },
     PubRel(u16),
-    Subscribe(u16),
+    Subscribe(u16, Vec<String>),
+    Unsubscribe(u16, Vec<String>),
     Ping,
     Disconnect,
 }
@@ -26,6 +27,12 @@ impl<'a> Reader<'a> {
     fn text(&mut self) -> Option<String> {
         let length = self.number()?;
         Some(String::from_utf8(self.take(length.into())?.to_vec()).unwrap())
+    }
+
+    /// The rest of a SUBSCRIBE or an UNSUBSCRIBE, in which `options` bytes follow each filter.
+    fn filters(&mut self, options: usize) -> Option<Vec<String>> {
+        self.block()?;
+        Some(std::iter::from_fn(|| self.text().filter(|_| self.take(options).is_some())).collect())
     }
 
     /// A variable-length number, and that many bytes.
@@ -64,7 +71,8 @@ fn parse(first: u8, mut body: Reader<'_>) -> Option<Packet> {
             Packet::Publish { id, qos, retain: first & 1 != 0, topic, payload: body.0.to_vec() }
         }
         6 => Packet::PubRel(body.number()?),
-        8 => Packet::Subscribe(body.number()?),
+        8 => Packet::Subscribe(body.number()?, body.filters(1)?),
+        10 => Packet::Unsubscribe(body.number()?, body.filters(0)?),
         12 => Packet::Ping,
         14 => Packet::Disconnect,
         other => panic!("the agent sent a packet of type {other}"),
@@ -80,8 +88,13 @@ pub fn ack(first: u8, id: u16, code: u8) -> Vec<u8> {
     if code == 0 { vec![first, 2, high, low] } else { vec![first, 3, high, low, code] }
 }
 
-pub fn suback(id: u16) -> Vec<u8> {
-    [&[0x90, 4][..], &id.to_be_bytes(), &[0, 0]].concat()
+pub const TAKEN_OVER: [u8; 3] = [0xE0, 1, 0x8E];
+
+/// A SUBACK or an UNSUBACK.
+pub fn codes(first: u8, id: u16, codes: &[u8]) -> Vec<u8> {
+    let length = 3 + codes.len();
+    let length = if length < 0x80 { vec![length as u8] } else { vec![length as u8 | 0x80, (length >> 7) as u8] };
+    [&[first][..], &length, &id.to_be_bytes(), &[0], codes].concat()
 }
 
 /// Short ones only, at QoS 0.

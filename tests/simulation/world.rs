@@ -61,7 +61,7 @@ impl<'a> World<'a> {
             checker: Checker::new(tally),
             disk,
             agent: None,
-            brokers: [Broker::new(&mut random), Broker::new(&mut random)],
+            brokers: [(); 2].map(|()| Broker::new(&mut random, scenario.loses_sessions)),
             links: Default::default(),
             consumer: Consumer::default(),
             plc: Plc::new(scenario.boolean_handshake),
@@ -113,6 +113,7 @@ impl<'a> World<'a> {
         }
         assert_eq!(self.checker.counted("part"), self.plc.parts, "a part has no message");
         self.stay_idle();
+        self.checker.check_retained("level", self.brokers[0].retained("level"));
     }
 
     /// Once the journal and the failed queue have emptied, nothing is held and nothing is written.

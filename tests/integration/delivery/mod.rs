@@ -1,11 +1,13 @@
 //! Delivery to a real broker.
 
 mod blocking;
+mod forgetting;
 mod host;
 mod kills;
 mod links;
 mod operators;
 mod policies;
+mod relay;
 mod reload;
 
 use std::cell::Cell;

@@ -1,0 +1,134 @@
+//! Keeps the newest retained message of each topic, and sends it again to a broker that has lost it.
+//!
+//! A copy is written in the commit that takes its message out of the queue, once for each topic. To be sent again it
+//! moves back into the queue, as a non-EOIO message that any newer one supersedes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use tracing::{info, warn};
+
+use super::Dispatch;
+use super::envelope::stream_name;
+use crate::message::Message;
+use crate::queue::{Change, Record};
+use crate::words;
+
+/// The copies take no more than this, nor more than a sixteenth of `max_queue_size`.
+const MOST_BYTES: u64 = 8 << 20;
+
+/// A destination and a topic.
+type Topic = (Arc<str>, Arc<str>);
+
+pub struct LastValues {
+    records: BTreeMap<Topic, Record>,
+    bytes: u64,
+    changed: BTreeSet<Topic>,
+    has_overflowed: bool,
+}
+
+fn topic(record: &Record) -> Topic {
+    (record.message.route.destination.clone(), record.message.route.topic.clone())
+}
+
+impl LastValues {
+    pub fn new(saved: Vec<Record>) -> Self {
+        Self {
+            bytes: saved.iter().map(Record::size).sum(),
+            records: saved.into_iter().map(|record| (topic(&record), record)).collect(),
+            changed: BTreeSet::new(),
+            has_overflowed: false,
+        }
+    }
+
+    fn keep(&mut self, record: Record, limit: u64) {
+        let topic = topic(&record);
+        if self.records.get(&topic).is_some_and(|kept| kept.born > record.born) {
+            return;
+        }
+        self.bytes += record.size();
+        self.bytes -= self.records.insert(topic.clone(), record).map_or(0, |old| old.size());
+        self.changed.insert(topic);
+        if self.bytes > limit {
+            self.shrink(limit);
+        }
+    }
+
+    /// Drops the oldest, and a quarter more than it must so that this is rare.
+    fn shrink(&mut self, limit: u64) {
+        let mut oldest: Vec<_> = self.records.values().map(|it| (it.size() <= limit / 2, it.born, topic(it))).collect();
+        oldest.sort_unstable();
+        for (_, _, topic) in oldest {
+            if self.bytes > limit / 4 * 3 {
+                self.remove(topic);
+            }
+        }
+        if !std::mem::replace(&mut self.has_overflowed, true) {
+            warn!(
+                "retained messages take more than {limit} bytes, so the oldest would not be sent again if a broker lost them"
+            );
+        }
+    }
+
+    fn remove(&mut self, topic: Topic) -> Option<Record> {
+        let record = self.records.remove(&topic)?;
+        self.bytes -= record.size();
+        self.changed.insert(topic);
+        Some(record)
+    }
+
+    /// Removes those of one destination.
+    pub fn take(&mut self, destination: &str) -> Vec<Record> {
+        let topics: Vec<Topic> = self.records.keys().filter(|(to, _)| **to == *destination).cloned().collect();
+        topics.into_iter().filter_map(|topic| self.remove(topic)).collect()
+    }
+
+    pub fn take_changes(&mut self, changes: &mut Vec<Change>) {
+        for topic in std::mem::take(&mut self.changed) {
+            let record = self.records.get(&topic).cloned();
+            changes.push(Change::LastValue(topic, record));
+        }
+    }
+}
+
+impl Dispatch {
+    /// Call it for each message that is delivered.
+    pub(super) fn keep_last_value(&mut self, outlet: usize, record: &Record) {
+        if !record.message.route.retain {
+            return;
+        }
+        let mut message = Message { assignment: Message::REPUBLISHED.into(), ..(*record.message).clone() };
+        // The copy is in no stream, and carries what lets a consumer know it for a repeat.
+        if let Some(stream) = self.backlog.stream(&message.route) {
+            let text = |text: &str| serde_json::Value::from(text).to_string();
+            let mut fields = vec![("stream", text(&stream_name(stream.id))), ("seq", record.seq.to_string())];
+            if let Some(receipts) = &self.outlets[outlet].destination.receipts {
+                message.fields.retain(|(name, _)| name != "reply_to");
+                fields.extend([("reply_to", text(&receipts.topic)), ("settled", (record.seq - 1).to_string())]);
+            }
+            message.fields.extend(fields.into_iter().map(|(name, json)| (name.into(), json)));
+        }
+        message.route.eoio = None;
+        let copy = Record { redeliveries: record.redeliveries, ..Record::new(message, record.born, record.created) };
+        self.last_values.keep(copy, MOST_BYTES.min(self.settings.max_queue_size / 16));
+    }
+
+    /// For a broker that has started a new session. What a notification left before it was removed stays lost.
+    pub(super) fn republish(&mut self, outlet: usize) {
+        let destination = self.outlets[outlet].destination.name.clone();
+        let mut records = self.last_values.take(&destination);
+        records.retain(|record| self.knows(&record.message.notification));
+        records.sort_by_key(|record| record.born);
+        if !records.is_empty() {
+            let count = words::count(records.len() as u64, "retained message");
+            info!(destination = &*destination, "the session is new: sending {count} again");
+        }
+        for record in records {
+            self.backlog.enqueue(Record {
+                created: self.backlog.age(),
+                redeliveries: record.redeliveries + 1,
+                ..record
+            });
+        }
+    }
+}

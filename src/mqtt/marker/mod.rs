@@ -1,0 +1,379 @@
+//! Tells a cut link from a broker that has forgotten.
+//!
+//! A broker that comes back from an old snapshot still says that the session is present, and answers the PUBREL of a
+//! message that it has lost as if all were well. So the client writes a *marker* into the session behind its packets:
+//! a subscription to a random topic on which nothing is published. An answer counts only once the marker behind its
+//! packet is confirmed. A session that has the newest marker therefore has all that the client relies on, and
+//! [`check`] looks for that marker on each new connection.
+//!
+//! | Before this leaves            | this is on disk                       |
+//! |-------------------------------|---------------------------------------|
+//! | a marker's SUBSCRIBE          | its name, so that it can be removed   |
+//! | a marker's UNSUBSCRIBE        | that a newer one is confirmed         |
+//! | the session's first PUBLISH   | that its first marker is confirmed    |
+
+mod check;
+mod requests;
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::packet::Incoming;
+use super::{Connection, Loss, Protocol};
+use crate::change::{Commits, Ticket};
+use check::{Check, Finding};
+use requests::{Answer, Purpose, Requests};
+
+/// Looking for a subscription removes it, and the answer may be lost. So a marker is this many subscriptions.
+const COPIES: usize = 3;
+/// How many names each commit leaves ready for use. The last two are kept for when an exchange waits.
+const NAMES_AHEAD: usize = 6;
+const MOST_UNCONFIRMED: u64 = 4;
+/// The longest that a packet's marker waits for further packets, or for the broker to answer.
+const PACE: Duration = Duration::from_millis(5);
+/// After this many connections in a row have closed during the check, the check is taken to be the cause.
+/// It takes twice as many if markers have worked in this session.
+const HANG_UPS: u32 = 3;
+/// How long markers that do not work are left alone. It doubles each time, up to about a day.
+const REST: Duration = Duration::from_secs(600);
+
+/// The fields, in their order, are part of the queue's format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SavedMarkers {
+    /// The marker that the session must have.
+    pub newest: Option<u64>,
+    /// Those that it may have too.
+    pub others: Vec<u64>,
+}
+
+/// Why a session that the broker calls present cannot be relied on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    Changed,
+    TakenOver,
+    Uncheckable,
+}
+
+/// Why markers do not work with a broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Obstacle {
+    Refused,
+    HangsUp,
+    Unanswered,
+    NotShown,
+}
+
+#[derive(Debug)]
+enum Phase {
+    Offline,
+    /// Connected, and the check has not begun.
+    Unchecked,
+    Checking(Check),
+    Working,
+    Unusable,
+}
+
+/// When the next marker goes, if the broker has not answered every PUBLISH before then.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Next {
+    AfterAnswers,
+    At(Instant),
+    IfNamesAreSpare,
+    Now,
+}
+
+/// What the session must act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Progress {
+    Checked,
+    Doubtful(Doubt),
+    /// More answers count now, and the markers belong in the next commit.
+    Confirmed,
+    Unusable,
+}
+
+#[derive(Debug)]
+pub(super) struct Markers {
+    /// A session that has nothing to protect never subscribes.
+    wanted: bool,
+    phase: Phase,
+    newest: Option<u64>,
+    /// The commit that records the first marker in the broker's present session.
+    first: Option<Ticket>,
+    /// Names, each with the commit after which it may be subscribed to, or removed.
+    unused: VecDeque<(Ticket, u64)>,
+    obsolete: VecDeque<(Ticket, u64)>,
+    requests: Requests,
+    /// How many markers were sent, and how many of those are confirmed.
+    sent: u64,
+    confirmed: u64,
+    /// Packets since the last marker.
+    unmarked: usize,
+    next: Next,
+    /// A bit for each seat that this client may have taken. See [`check`].
+    own_seats: u16,
+    hang_ups: u32,
+    rests: u32,
+    /// What an operator should know, and when markers are tried again.
+    problem: Option<(String, Instant)>,
+    random: fastrand::Rng,
+}
+
+/// Over MQTT 3.1.1 the check publishes to these topics, and the `$` keeps that from subscribers to `#`.
+fn root(connection: &Connection) -> &'static str {
+    match connection.settings().protocol {
+        Protocol::V311 => "$plantpost/",
+        Protocol::V5 => "plantpost/",
+    }
+}
+
+fn topics(connection: &Connection, marker: u64) -> [String; COPIES] {
+    std::array::from_fn(|copy| format!("{}{marker:012x}{copy}", root(connection)))
+}
+
+impl Markers {
+    pub fn new(saved: SavedMarkers, seed: u64) -> Self {
+        Self {
+            wanted: saved.newest.is_some(),
+            phase: Phase::Offline,
+            newest: saved.newest,
+            first: None,
+            unused: VecDeque::new(),
+            obsolete: saved.others.into_iter().map(|name| (Ticket::default(), name)).collect(),
+            requests: Requests::default(),
+            sent: 0,
+            confirmed: 0,
+            unmarked: 0,
+            next: Next::AfterAnswers,
+            own_seats: u16::MAX,
+            hang_ups: 0,
+            rests: 0,
+            problem: None,
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn save(&self) -> SavedMarkers {
+        let waiting = self.unused.iter().chain(&self.obsolete).map(|(_, name)| *name);
+        SavedMarkers { newest: self.newest, others: waiting.chain(self.requests.markers()).collect() }
+    }
+
+    pub fn want(&mut self) {
+        self.wanted = true;
+    }
+
+    pub fn problem(&self) -> Option<&str> {
+        self.problem.as_ref().map(|(text, _)| text.as_str())
+    }
+
+    /// Call it when the commit `ticket` begins with the session in it.
+    pub fn draw_names(&mut self, ticket: Ticket) {
+        while self.wanted && self.unused.len() < NAMES_AHEAD {
+            let name = self.draw_name();
+            self.unused.push_back((ticket, name));
+        }
+    }
+
+    fn draw_name(&mut self) -> u64 {
+        self.random.u64(..1 << 48)
+    }
+
+    /// The session is gone. An old snapshot may bring it back, so until a marker is set, one is expected that never was.
+    /// Returns whether that belongs in the next commit.
+    pub fn forget(&mut self) -> bool {
+        self.newest = self.newest.map(|_| self.draw_name());
+        self.first = None;
+        self.obsolete.clear();
+        self.newest.is_some()
+    }
+
+    /// Returns whether the session must be checked before it is used.
+    pub fn handle_up(&mut self, session_present: bool, connection: &mut Connection) -> bool {
+        let expected = self.newest.filter(|_| session_present);
+        self.phase = if self.problem.is_some() { Phase::Unusable } else { Phase::Unchecked };
+        if expected.is_some() {
+            self.begin_check(expected, connection);
+        }
+        expected.is_some()
+    }
+
+    fn begin_check(&mut self, expected: Option<u64>, connection: &mut Connection) {
+        let seat = self.random.u32(..u16::BITS);
+        self.phase = Phase::Checking(Check::begin(expected, seat, self.own_seats, &mut self.requests, connection));
+        self.own_seats |= 1 << seat;
+    }
+
+    pub fn handle_down(&mut self, loss: &Loss, connection: &Connection, now: Instant) -> Option<Progress> {
+        let is_checking = matches!(&self.phase, Phase::Checking(check) if !check.has_shown_markers_to_work());
+        self.hang_ups += u32::from(is_checking && *loss != Loss::Blameless);
+        let most = if self.newest.is_some() { 2 * HANG_UPS } else { HANG_UPS };
+        let progress = (is_checking && self.hang_ups >= most).then(|| self.give_up(Obstacle::HangsUp, connection, now));
+        self.go_offline();
+        progress
+    }
+
+    pub fn go_offline(&mut self) {
+        self.phase = Phase::Offline;
+        self.drop_requests();
+    }
+
+    fn drop_requests(&mut self) {
+        let unanswered = std::mem::take(&mut self.requests);
+        unanswered.markers().for_each(|name| self.obsolete.push_front((Ticket::default(), name)));
+        (self.sent, self.unmarked, self.next) = (self.confirmed, 0, Next::AfterAnswers);
+    }
+
+    fn give_up(&mut self, obstacle: Obstacle, connection: &Connection, now: Instant) -> Progress {
+        let what = match obstacle {
+            Obstacle::Refused => "refuses",
+            Obstacle::HangsUp => "closes the connection at",
+            Obstacle::Unanswered => "does not answer",
+            Obstacle::NotShown => "does not show whether it has",
+        };
+        let topics = root(connection);
+        let remedy = match (connection.settings().protocol, obstacle) {
+            (Protocol::V5, Obstacle::NotShown) => String::new(),
+            (Protocol::V5, _) => format!("let the agent subscribe to {topics}#, or "),
+            (Protocol::V311, _) => format!("let the agent subscribe and publish to {topics}#, or "),
+        };
+        let text = format!(
+            "a crash of the broker could lose messages unnoticed, because it {what} the agent's marker subscriptions; \
+             {remedy}set `receipts`"
+        );
+        self.problem = Some((text, now + REST * (1 << self.rests.min(7))));
+        self.rests += 1;
+        let was_expected = matches!(&self.phase, Phase::Checking(check) if check.expects_marker());
+        self.phase = Phase::Unusable;
+        self.drop_requests();
+        (self.newest, self.first) = (None, None);
+        if was_expected { Progress::Doubtful(Doubt::Uncheckable) } else { Progress::Unusable }
+    }
+
+    /// Whether a packet is for [`Markers::handle_packet`].
+    pub fn owns(&self, packet: &Incoming, connection: &Connection) -> bool {
+        self.wanted && requests::is_answer(packet, connection)
+    }
+
+    pub fn handle_packet(
+        &mut self,
+        packet: &Incoming,
+        connection: &mut Connection,
+        ticket: Ticket,
+        now: Instant,
+    ) -> Option<Progress> {
+        let answer = self.requests.answer(packet, connection)?;
+        if answer.is_refusal {
+            return Some(self.give_up(Obstacle::Refused, connection, now));
+        }
+        match answer.purpose {
+            Purpose::Set(name) => {
+                self.obsolete.extend(self.newest.replace(name).map(|old| (ticket, old)));
+                self.first.get_or_insert(ticket);
+                self.confirmed += 1;
+                Some(Progress::Confirmed)
+            }
+            Purpose::Remove(_) => None,
+            Purpose::Check(_) => self.continue_check(&answer, connection, now),
+        }
+    }
+
+    fn continue_check(&mut self, answer: &Answer, connection: &mut Connection, now: Instant) -> Option<Progress> {
+        let Phase::Checking(check) = &mut self.phase else { return None };
+        let finding = check.handle_answer(answer, &mut self.requests, connection);
+        if check.has_shown_markers_to_work() {
+            (self.own_seats, self.hang_ups, self.rests, self.problem) = (1 << check.seat, 0, 0, None);
+        }
+        Some(match finding? {
+            Finding::Sound => {
+                self.first = check.expects_marker().then(Ticket::default);
+                self.phase = Phase::Working;
+                Progress::Checked
+            }
+            Finding::Changed => Progress::Doubtful(Doubt::Changed),
+            Finding::NotShown => self.give_up(Obstacle::NotShown, connection, now),
+        })
+    }
+
+    pub fn handle_timeout(&mut self, connection: &Connection, now: Instant) -> Option<Progress> {
+        if matches!(self.phase, Phase::Unusable) && self.problem.as_ref().is_some_and(|(_, until)| *until <= now) {
+            self.phase = Phase::Unchecked;
+        }
+        self.requests.is_overdue(connection).then(|| self.give_up(Obstacle::Unanswered, connection, now))
+    }
+
+    pub fn allows_publishing(&self, commits: Commits) -> bool {
+        match self.phase {
+            Phase::Working => self.first.is_some_and(|ticket| commits.is_durable(ticket)),
+            Phase::Checking(_) => false,
+            Phase::Unchecked => !self.wanted,
+            Phase::Offline | Phase::Unusable => true,
+        }
+    }
+
+    pub fn awaits_broker(&self) -> bool {
+        !self.requests.is_empty()
+    }
+
+    /// Notes a packet that a marker must follow, and returns the number of that marker.
+    pub fn follow(&mut self) -> Option<u64> {
+        matches!(self.phase, Phase::Working).then(|| {
+            self.unmarked += 1;
+            self.sent + 1
+        })
+    }
+
+    /// Call it while the broker is accepting messages. One that refuses a message may hang up, and a marker right
+    /// behind that message can make it reset the connection, which loses the refusal.
+    pub fn pace(&mut self, window: usize, now: Instant) {
+        self.next = match self.next {
+            _ if self.unmarked == 0 => Next::AfterAnswers,
+            Next::Now => Next::Now,
+            _ if self.unmarked > window / 2 => Next::IfNamesAreSpare,
+            Next::AfterAnswers => Next::At(now + PACE),
+            Next::At(due) if due > now => Next::At(due),
+            Next::At(_) | Next::IfNamesAreSpare => Next::IfNamesAreSpare,
+        };
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        if let Next::At(due) = self.next { Some(due) } else { None }
+    }
+
+    /// The next marker waits for no further packets.
+    pub fn hurry(&mut self) {
+        self.next = Next::Now;
+    }
+
+    /// Whether the answer to a packet counts. `marker` is what [`Markers::follow`] gave for that packet.
+    pub fn counts(&self, marker: Option<u64>) -> bool {
+        marker.is_none_or(|number| number <= self.confirmed)
+    }
+
+    /// Begins the check, or sends a marker, if that is due. Returns whether a commit is needed for more names.
+    pub fn send(&mut self, connection: &mut Connection, commits: Commits) -> bool {
+        // With no PUBLISH under way, a broker that hangs up has done so because of the check.
+        if matches!(self.phase, Phase::Unchecked) && self.wanted && connection.unanswered == 0 {
+            self.begin_check(None, connection);
+        }
+        let is_first = self.first.is_none() && self.sent == self.confirmed;
+        let is_awaited = connection.unanswered == 0 || self.next == Next::Now;
+        let is_worthwhile = self.next == Next::IfNamesAreSpare && self.unused.len() > 2;
+        let is_due = is_first || self.unmarked > 0 && (is_awaited || is_worthwhile);
+        if !matches!(self.phase, Phase::Working) || !is_due || self.sent - self.confirmed >= MOST_UNCONFIRMED {
+            return false;
+        }
+        let is_durable = |(ticket, _): &mut (Ticket, u64)| commits.is_durable(*ticket);
+        let Some((_, name)) = self.unused.pop_front_if(is_durable) else { return self.unused.is_empty() };
+        let obsolete = std::iter::from_fn(|| self.obsolete.pop_front_if(is_durable));
+        let obsolete: Vec<u64> = obsolete.map(|(_, name)| name).collect();
+        if !obsolete.is_empty() {
+            let filters = obsolete.iter().flat_map(|&name| topics(connection, name)).collect();
+            self.requests.unsubscribe(Purpose::Remove(obsolete), filters, connection);
+        }
+        self.requests.subscribe(Purpose::Set(name), topics(connection, name).into(), connection);
+        (self.sent, self.unmarked, self.next) = (self.sent + 1, 0, Next::AfterAnswers);
+        false
+    }
+}

@@ -1,0 +1,383 @@
+//! Brokers that forget what they have accepted, and cut links that must not be taken for that.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use super::relay::{CONNACK, Fate, PUBCOMP, PUBLISH, PUBREL, Relay, SUBACK, SUBSCRIBE, UNSUBACK, UNSUBSCRIBE};
+use super::{IN_ORDER, Line, PARALLEL, numbers, with_destination_keys};
+use crate::support::{Link, Mosquitto, Process, Subscriber, wait_until};
+
+const PERSISTENT: &str = "persistence true\npersistence_location {folder}/";
+const OLD_PROTOCOL: &str = "protocol = '3.1.1'";
+
+/// An agent that has delivered its first message through a relay.
+struct Plant {
+    broker: Mosquitto,
+    relay: Relay,
+    line: Line,
+    agent: Option<Process>,
+}
+
+impl Plant {
+    fn new(broker_lines: &str, file: &str) -> Self {
+        let mut broker = Mosquitto::stopped(broker_lines);
+        std::fs::write(broker.path("acl"), "pattern readwrite #\npattern readwrite $plantpost/#\n").unwrap();
+        broker.restart();
+        let relay = Relay::to(broker.port);
+        let line = Line::new(&relay.url(), file);
+        let agent = Some(line.start());
+        line.agent.wait_for_status("a delivery", |status| status["destinations"][0]["delivered"] != 0);
+        line.agent.wait_until_drained();
+        Self { broker, relay, line, agent }
+    }
+
+    fn take_snapshot(&mut self) {
+        let file = self.broker.path("mosquitto.db");
+        let _ = std::fs::remove_file(&file);
+        self.broker.process().wait_for_log("running");
+        self.broker.process().signal(Signal::USR1);
+        wait_until("the snapshot", || file.exists());
+    }
+
+    /// Leaves the broker holding one message, whose PUBREL was lost with the link.
+    fn lose_a_pubrel(&self) {
+        let before = self.relay.count(PUBREL);
+        self.relay.decide(|packet| if packet.kind == PUBREL { Fate::Silence } else { Fate::Pass });
+        self.line.count(1);
+        wait_until("PUBREL", || self.relay.count(PUBREL) > before);
+        self.relay.link.cut();
+        self.relay.decide(|_| Fate::Pass);
+    }
+
+    fn restart_agent(&mut self) {
+        self.agent = None;
+        self.agent = Some(self.line.start());
+    }
+
+    /// Mends the link, and returns the `seq` and `redelivery_count` of all that then arrives.
+    fn arrivals(&self) -> Vec<(u64, u64)> {
+        let subscriber = self.broker.subscribe("plant/#");
+        self.relay.link.mend();
+        self.line.agent.wait_until_drained();
+        let messages = subscriber.catch_up(&self.broker, "plant/end");
+        numbers(&messages, "/seq").into_iter().zip(numbers(&messages, "/redelivery_count")).collect()
+    }
+
+    /// Ends the wait before the next connection, which grows with each quick loss.
+    fn reconnect(&self) {
+        self.relay.link.mend();
+        self.line.agent.ask("queue retry --all");
+    }
+}
+
+#[test]
+fn a_message_that_is_not_in_the_brokers_snapshot_is_sent_again() {
+    for (keys, kills_agent) in [("", false), ("", true), (OLD_PROTOCOL, false), (OLD_PROTOCOL, true)] {
+        let mut plant = Plant::new(PERSISTENT, &with_destination_keys(IN_ORDER, keys));
+        // Mosquitto does not save a session during the connection that began it.
+        plant.restart_agent();
+        plant.line.agent.wait_for_status("a connection", |status| status["destinations"][0]["connected"] == true);
+        plant.take_snapshot();
+        plant.lose_a_pubrel();
+        plant.broker.restart();
+        if kills_agent {
+            plant.restart_agent();
+        }
+        assert_eq!(plant.arrivals(), [(2, 1)], "{keys} {kills_agent}");
+        plant.agent.unwrap().wait_for_log("the broker has lost data");
+    }
+}
+
+#[test]
+fn a_lost_session_is_noticed_though_the_connack_that_says_so_is_lost() {
+    for keys in ["", OLD_PROTOCOL] {
+        let mut plant = Plant::new("", &with_destination_keys(IN_ORDER, keys));
+        plant.lose_a_pubrel();
+        plant.broker.restart();
+        plant.relay.cut_at(CONNACK, 1);
+        assert_eq!(plant.arrivals(), [(2, 1)], "{keys}");
+    }
+}
+
+#[test]
+fn a_link_that_is_cut_again_during_the_check_repeats_nothing() {
+    for keys in ["", OLD_PROTOCOL] {
+        let mut plant = Plant::new("", &with_destination_keys(IN_ORDER, keys));
+        plant.lose_a_pubrel();
+        plant.restart_agent();
+        plant.relay.cut_at(UNSUBACK, 2);
+        assert_eq!(plant.arrivals(), [(2, 0)], "{keys}");
+    }
+}
+
+#[test]
+fn delivery_goes_on_and_status_says_so_where_markers_do_not_work() {
+    type Habit = fn(&mut super::relay::Packet) -> Fate;
+    let habits: [(&str, Habit); 4] = [
+        ("refuses", |packet| {
+            if packet.kind == SUBACK {
+                packet.body[3..].fill(0x87);
+            }
+            Fate::Pass
+        }),
+        ("closes the connection", |packet| if packet.kind == SUBSCRIBE { Fate::Cut } else { Fate::Pass }),
+        (
+            "does not answer",
+            |packet| if [SUBSCRIBE, UNSUBSCRIBE].contains(&packet.kind) { Fate::Drop } else { Fate::Pass },
+        ),
+        ("does not show", |packet| {
+            if packet.kind == UNSUBACK {
+                packet.body[3..].fill(0);
+            }
+            Fate::Pass
+        }),
+    ];
+    for (words, habit) in habits {
+        let broker = Mosquitto::start();
+        let (relay, subscriber) = (Relay::to(broker.port), broker.subscribe("plant/#"));
+        relay.decide(habit);
+        let line = Line::new(&relay.url(), &with_destination_keys(IN_ORDER, "keep_alive = '2s'"));
+        let _agent = line.start();
+        line.count(2);
+        assert_eq!(numbers(&subscriber.wait_for(3), "/redelivery_count"), [0, 0, 0]);
+        let status = line.wait_for_queues(&[("main", 0), ("failed", 0)]);
+        let problem = status["destinations"][0]["problem"].to_string();
+        assert!(problem.contains(words) && problem.contains("receipts"), "{problem}");
+        assert!(line.agent.ask("status").out.contains(words));
+    }
+}
+
+#[test]
+fn without_markers_a_message_whose_pubrel_has_not_left_is_published_again() {
+    // The ACL denies the markers' topics, and the PUBREL waits for a commit that is an hour away.
+    let mut broker = Mosquitto::with("log_type all");
+    let relay = Relay::to(broker.port);
+    let file = format!("[agent]\ncommit_interval = '1h'\n{}", with_destination_keys(IN_ORDER, OLD_PROTOCOL));
+    let line = Line::new(&relay.url(), &file.replace(OLD_PROTOCOL, "protocol = '3.1.1'\nkeep_alive = '2s'"));
+    relay.link.cut();
+    let agent = line.start();
+    relay.link.mend();
+    broker.process().wait_for_log("Sending PUBREC");
+    let pongs = broker.process().log().matches("PINGRESP").count();
+    wait_until("PUBREC to be read", || broker.process().log().matches("PINGRESP").count() > pongs);
+    relay.link.cut();
+    broker.restart();
+    let subscriber = broker.subscribe("plant/#");
+    relay.cut_at(CONNACK, 1);
+    relay.link.mend();
+    broker.process().wait_for_log("Sending PUBREC");
+    line.agent.edit("'1h'", "'0s'");
+    agent.signal(Signal::HUP);
+    assert_eq!(numbers(&subscriber.wait_for(1), "/seq"), [1]);
+}
+
+#[test]
+fn an_idle_agent_sends_only_pings() {
+    let plant = Plant::new("", &with_destination_keys(IN_ORDER, "keep_alive = '1s'"));
+    let before = plant.relay.seen().len();
+    wait_until("some pings", || plant.relay.seen().len() >= before + 12);
+    assert!(plant.relay.seen()[before..].iter().all(|packet| packet.kind >= 12));
+}
+
+/// Each read of the PLC makes an EOIO message and another.
+fn under_load(broker_lines: &str) -> Plant {
+    let mut plant = Plant::new(broker_lines, &format!("{IN_ORDER}{PARALLEL}"));
+    plant.line.agent.edit("tags.n.address = 'holding:5'", "tags.n = { address = 'holding:0', type = 'u32' }");
+    plant.line.agent.edit("poll = '10ms'", "poll = '2ms'");
+    plant.line.plc.count_reads();
+    plant.agent.take().unwrap().terminate();
+    plant.relay.link.cut();
+    plant.agent = Some(plant.line.agent.start());
+    plant
+}
+
+fn wait_for_more(subscriber: &Subscriber, count: usize) {
+    subscriber.wait_for_received(subscriber.received().len() + count);
+}
+
+/// Ends the load, and returns all that the subscriber has had once the queue is empty.
+fn finish(plant: &Plant, subscriber: &Subscriber) -> Vec<Value> {
+    plant.line.plc.kill();
+    plant.reconnect();
+    wait_until("the last messages", || subscriber.messages().iter().filter(|it| it["data"]["n"].is_null()).count() > 1);
+    plant.line.agent.wait_until_drained();
+    subscriber.catch_up(&plant.broker, "plant/end")
+}
+
+#[test]
+fn fifty_kills_of_a_persistent_broker_lose_no_open_exchange_and_mark_every_repeat() {
+    let mut plant = under_load(PERSISTENT);
+    let (mut random, mut messages, start) = (fastrand::Rng::with_seed(50), Vec::new(), plant.relay.seen().len());
+    for kill in 0..50 {
+        let subscriber = plant.broker.subscribe("plant/#");
+        plant.reconnect();
+        wait_for_more(&subscriber, 1 + random.usize(..20));
+        if kill == 0 || random.bool() {
+            // Mosquitto does not save a session during the connection that began it.
+            plant.relay.link.cut();
+            let published = plant.relay.count(PUBLISH);
+            plant.reconnect();
+            wait_until("a new connection", || plant.relay.count(PUBLISH) > published + 20);
+            plant.take_snapshot();
+            // More than two windows, so that the broker has answered something that its snapshot lacks.
+            let done = plant.relay.count(PUBCOMP);
+            wait_until("more deliveries", || plant.relay.count(PUBCOMP) > done + 45);
+        }
+        std::thread::sleep(Duration::from_micros(random.u64(..5000)));
+        plant.broker.kill();
+        plant.relay.link.cut();
+        messages.extend(subscriber.messages());
+        plant.broker.restart();
+    }
+    messages.extend(finish(&plant, &plant.broker.subscribe("plant/#")));
+
+    // The broker answers for a message once it completes an exchange on the connection that carried the PUBLISH.
+    let (mut sent, mut completed, mut open) = (BTreeSet::new(), BTreeSet::new(), BTreeMap::new());
+    for packet in &plant.relay.seen()[start..] {
+        if let Some(envelope) = packet.envelope() {
+            sent.insert(envelope["uuid"].to_string());
+            open.insert(packet.id(), envelope["uuid"].to_string());
+        } else if packet.kind == PUBCOMP {
+            completed.extend(open.remove(&packet.id()));
+        } else if packet.kind == CONNACK {
+            open.clear();
+        }
+    }
+    completed.extend(messages.iter().map(|message| message["uuid"].to_string()));
+    assert_eq!(sent.difference(&completed).count(), 0, "of {} messages, these many are lost", sent.len());
+    let copies: BTreeSet<_> = messages.iter().map(|it| format!("{} {}", it["uuid"], it["redelivery_count"])).collect();
+    assert_eq!(copies.len(), messages.len(), "a repeat is not marked");
+    assert!(messages.iter().any(|message| message["redelivery_count"] != 0), "no kill met an open exchange");
+}
+
+#[test]
+fn fifty_cut_links_lose_and_repeat_nothing() {
+    let plant = under_load("");
+    let (mut random, subscriber) = (fastrand::Rng::with_seed(50), plant.broker.subscribe("plant/#"));
+    for _ in 0..50 {
+        let done = plant.relay.count(PUBCOMP) + random.usize(..30);
+        plant.reconnect();
+        wait_until("more deliveries", || plant.relay.count(PUBCOMP) > done);
+        std::thread::sleep(Duration::from_micros(random.u64(..5000)));
+        plant.relay.link.cut();
+    }
+    let messages = finish(&plant, &subscriber);
+    let (ordered, others): (Vec<Value>, Vec<Value>) = messages.iter().cloned().partition(|it| it["seq"].is_u64());
+    assert_eq!(numbers(&ordered, "/seq"), (2..ordered.len() as u64 + 2).collect::<Vec<_>>());
+    assert_eq!(others.iter().map(|it| it["uuid"].to_string()).collect::<BTreeSet<_>>().len(), ordered.len());
+    assert!(others.len() == ordered.len() && messages.iter().all(|message| message["redelivery_count"] == 0));
+}
+
+#[test]
+fn after_another_agent_has_had_the_session_open_exchanges_are_in_doubt() {
+    for is_clone in [false, true] {
+        let file = with_destination_keys(IN_ORDER, "client_id = 'twin'");
+        let mut plant = Plant::new("", &file);
+        let link = Link::to(plant.broker.port);
+        let twin = Line::new(&format!("mqtt://127.0.0.1:{}", link.port), &file.replace("plant/part", "twin/part"));
+        plant.agent.take().unwrap().terminate();
+        if is_clone {
+            twin.agent.edit(&format!(":{}'", link.port), &format!(":{}'", plant.relay.link.port));
+            let mut copy = std::process::Command::new("cp");
+            copy.arg("-rn").arg(plant.line.agent.folder().join(".")).arg(twin.agent.folder());
+            assert!(copy.status().unwrap().success());
+        } else {
+            let _first_run = twin.start();
+            twin.agent.wait_for_status("a delivery", |status| status["destinations"][0]["delivered"] != 0);
+        }
+        plant.restart_agent();
+        plant.line.count(1);
+        plant.line.agent.wait_until_drained();
+        plant.lose_a_pubrel();
+        plant.agent.as_ref().unwrap().signal(Signal::STOP);
+        plant.relay.link.mend();
+
+        let (twins, running) = (plant.broker.subscribe("twin/#"), twin.start());
+        twin.count(4);
+        twin.agent.wait_until_drained();
+        let counts = numbers(&twins.catch_up(&plant.broker, "twin/end"), "/data/n");
+        assert!(counts.ends_with(&[1, 2, 3, 4]), "the twin delivered {counts:?}");
+        drop(running);
+        plant.relay.link.cut();
+        plant.agent.as_ref().unwrap().signal(Signal::CONT);
+        assert_eq!(plant.arrivals().iter().map(|(_, count)| *count).collect::<Vec<_>>(), [1], "clone: {is_clone}");
+    }
+}
+
+#[test]
+fn check_refuses_one_client_id_for_two_connections_to_a_broker() {
+    let source = "[sources.orders]\ntype = 'mqtt'\nurl = 'mqtt://LocalHost'\nclient_id = 'one'\ntopics = ['orders']\n";
+    let sends = "[notifications.order]\ndocuments = 'orders'\nsend.mes.topic = 'out'\n";
+    for url in ["mqtt://LocalHost:1883", "mqtt://127.0.0.1", "mqtt://[::1]"] {
+        let agent = crate::support::Agent::new(&format!("{source}{sends}[destinations.mes]\nurl = '{url}'\n"));
+        agent.ask("check").ok();
+        agent.edit("[destinations.mes]", "[destinations.mes]\nclient_id = 'one'");
+        let ran = agent.ask("check");
+        assert!(ran.status != 0 && ran.err.contains("`orders` has the same broker and `client_id`"), "{ran:?}");
+        agent.edit(&format!("one'\nurl = '{url}'"), "one'\nurl = 'ws://localhost:9001/mqtt'");
+        let ran = agent.ask("check");
+        assert!(ran.status == 0 && ran.err.contains("if both ports are one broker's"), "{ran:?}");
+    }
+}
+
+#[test]
+fn over_mqtt_3_a_broker_with_a_window_of_one_gets_every_message() {
+    let broker = Mosquitto::with("max_inflight_messages 1");
+    let (link, subscriber) = (Link::to(broker.port), broker.subscribe("plant/#"));
+    let sends: String = (0..9).map(|n| format!("send.s{n} = {{ to = 'mes', topic = 'plant/{n}' }}\n")).collect();
+    let file = with_destination_keys(&format!("{IN_ORDER}{sends}{PARALLEL}"), OLD_PROTOCOL);
+    let line = Line::new(&format!("mqtt://127.0.0.1:{}", link.port), &file);
+    link.cut();
+    let mut agent = line.start();
+    line.count(29);
+    line.wait_for_queues(&[("main", 330)]);
+    link.mend();
+    // After a kill, the broker may hold any of the messages that had packet ids.
+    for _ in 0..10 {
+        let before = subscriber.received().len();
+        wait_until("progress", || {
+            subscriber.received().len() > before + 3 || line.agent.status()["queues"]["main"] == 0
+        });
+        drop(agent);
+        agent = line.agent.start();
+    }
+    line.agent.wait_until_drained();
+    assert_eq!(subscriber.catch_up(&broker, "plant/end").len(), 330);
+}
+
+#[test]
+fn the_newest_retained_messages_are_sent_again_to_a_broker_that_has_lost_them() {
+    let retained = format!("{IN_ORDER}send.mes.retain = true\n{PARALLEL}send.mes.retain = true\n");
+    for (broker_lines, keys) in [("", ""), (PERSISTENT, "qos = 1")] {
+        let mut plant = Plant::new(broker_lines, &with_destination_keys(&retained, keys));
+        if broker_lines == PERSISTENT {
+            plant.take_snapshot();
+        }
+        plant.line.count(2);
+        plant.line.agent.wait_for_status("all", |status| status["destinations"][0]["delivered"] == 6);
+        for count in 1..=2 {
+            plant.agent.take().unwrap().terminate();
+            plant.broker.restart();
+            plant.agent = Some(plant.line.start());
+            plant.line.agent.wait_for_status("the repeats", |status| status["destinations"][0]["delivered"] == 2);
+            let mut messages = plant.broker.subscribe("plant/#").wait_for(2);
+            messages.sort_by_key(|message| message["seq"].as_u64());
+            assert_eq!(numbers(&messages, "/data/n"), [2, 2]);
+            assert_eq!(numbers(&messages, "/redelivery_count"), [count, count]);
+            assert_eq!(messages[1]["seq"], 3);
+        }
+        // A repeat takes no `seq`, and never replaces a newer value.
+        plant.relay.link.cut();
+        plant.broker.restart();
+        plant.line.count(1);
+        plant.line.wait_for_queues(&[("main", 2)]);
+        plant.relay.link.mend();
+        plant.line.wait_for_queues(&[("main", 0), ("expired", 0)]);
+        let messages = plant.broker.subscribe("plant/#").wait_for(2);
+        assert_eq!(numbers(&messages, "/data/n"), [3, 3]);
+        assert!(messages.iter().any(|message| message["seq"] == 4));
+    }
+}
