@@ -46,6 +46,10 @@ impl LastValues {
         if self.records.get(&topic).is_some_and(|kept| kept.born > record.born) {
             return;
         }
+        if record.size() > limit / 2 {
+            self.remove(topic);
+            return self.warn_once(limit);
+        }
         self.bytes += record.size();
         self.bytes -= self.records.insert(topic.clone(), record).map_or(0, |old| old.size());
         self.changed.insert(topic);
@@ -56,16 +60,20 @@ impl LastValues {
 
     /// Drops the oldest, and a quarter more than it must so that this is rare.
     fn shrink(&mut self, limit: u64) {
-        let mut oldest: Vec<_> = self.records.values().map(|it| (it.size() <= limit / 2, it.born, topic(it))).collect();
+        let mut oldest: Vec<_> = self.records.values().map(|it| (it.born, topic(it))).collect();
         oldest.sort_unstable();
-        for (_, _, topic) in oldest {
+        for (_, topic) in oldest {
             if self.bytes > limit / 4 * 3 {
                 self.remove(topic);
             }
         }
+        self.warn_once(limit);
+    }
+
+    fn warn_once(&mut self, limit: u64) {
         if !std::mem::replace(&mut self.has_overflowed, true) {
             warn!(
-                "retained messages take more than {limit} bytes, so the oldest would not be sent again if a broker lost them"
+                "retained messages do not fit in {limit} bytes, so some would not be sent again if a broker lost them"
             );
         }
     }
@@ -130,5 +138,37 @@ impl Dispatch {
                 ..record
             });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::Route;
+    use crate::testing;
+
+    fn record(topic: u64, born: u64, size: usize) -> Record {
+        let message = testing::message(0);
+        let route = Route { topic: topic.to_string().into(), ..message.route.clone() };
+        Record::new(Message { route, content: "x".repeat(size), ..message }, born, 0)
+    }
+
+    #[test]
+    fn one_commit_writes_only_the_newest_message_of_a_topic() {
+        let (mut values, mut changes) = (LastValues::new(Vec::new()), Vec::new());
+        [1, 3, 2].into_iter().for_each(|born| values.keep(record(0, born, 10), MOST_BYTES));
+        values.take_changes(&mut changes);
+        values.take_changes(&mut changes);
+        assert!(matches!(&changes[..], [Change::LastValue(_, Some(record))] if record.born == 3), "{changes:?}");
+    }
+
+    #[test]
+    fn past_the_limit_the_oldest_go_and_a_huge_one_displaces_no_other() {
+        let mut values = LastValues::new(Vec::new());
+        (0..1000).for_each(|n| values.keep(record(n, n, 100), 10_000));
+        values.keep(record(1000, 1000, 20_000), 10_000);
+        let kept = values.take("mes");
+        assert!((5000..=10_000).contains(&kept.iter().map(Record::size).sum::<u64>()) && values.bytes == 0);
+        assert!(kept.iter().map(|record| record.born).eq(1000 - kept.len() as u64..1000));
     }
 }

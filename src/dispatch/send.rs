@@ -7,6 +7,7 @@
 use super::claim::rank;
 use super::lane::{Entry, Lane, State};
 use super::{Dispatch, envelope};
+use crate::message::Qos;
 use crate::mqtt::{PacketId, Stage};
 use crate::queue::{Age, Key, LaneId, Position, Shelf};
 
@@ -98,7 +99,22 @@ impl Dispatch {
         })
     }
 
+    /// At QoS 1 the broker passes a repeat on as a new message. One that it keeps refusing is marked only once.
+    fn mark_repeat(&mut self, outlet: usize, id: PacketId) -> Option<()> {
+        let (exchange, cargo) = self.outlets[outlet].exchange(id)?;
+        if exchange.qos == Qos::AtLeastOnce && exchange.may_have_left() && cargo.settled.is_none() {
+            let cargo = cargo.clone();
+            for key in cargo.keys() {
+                if !cargo.refused || self.backlog.entry(key)?.record.redeliveries == 0 {
+                    self.backlog.update(key, |record| record.redeliveries += 1);
+                }
+            }
+        }
+        Some(())
+    }
+
     fn publish(&mut self, index: usize, id: PacketId) -> Option<()> {
+        self.mark_repeat(index, id);
         let outlet = &self.outlets[index];
         let (exchange, cargo) = outlet.exchange(id)?;
         let records: Vec<_> = cargo.keys().filter_map(|key| Some(&self.backlog.entry(key)?.record)).collect();

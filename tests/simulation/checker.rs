@@ -362,6 +362,8 @@ impl<'a> Checker<'a> {
         life.arrivals.push((envelope.seq, envelope.redelivery_count));
         let Some((_, count)) = earlier else { return self.check_order(uuid) };
         if life.qos < 2 || life.had_receipts {
+            let is_marked = envelope.redelivery_count > 0 || life.may_repeat_unmarked;
+            assert!(is_marked || life.qos == 0 || life.had_receipts, "the repeat of {uuid} at QoS 1 is not marked");
             return;
         }
         let in_doubt = life.first_sent < Some(losses) || life.may_repeat;

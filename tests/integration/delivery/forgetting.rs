@@ -6,7 +6,9 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::relay::{CONNACK, Fate, PUBCOMP, PUBLISH, PUBREL, Relay, SUBACK, SUBSCRIBE, UNSUBACK, UNSUBSCRIBE};
+use super::relay::{
+    CONNACK, Fate, PINGRESP, PUBACK, PUBCOMP, PUBLISH, PUBREL, Relay, SUBACK, SUBSCRIBE, UNSUBACK, UNSUBSCRIBE,
+};
 use super::{IN_ORDER, Line, PARALLEL, numbers, with_destination_keys};
 use crate::support::{Link, Mosquitto, Process, Subscriber, wait_until};
 
@@ -380,4 +382,28 @@ fn the_newest_retained_messages_are_sent_again_to_a_broker_that_has_lost_them() 
         assert_eq!(numbers(&messages, "/data/n"), [3, 3]);
         assert!(messages.iter().any(|message| message["seq"] == 4));
     }
+}
+
+#[test]
+fn a_repeat_at_qos_1_is_marked() {
+    let plant = Plant::new("", &with_destination_keys(IN_ORDER, "qos = 1"));
+    let subscriber = plant.broker.subscribe("plant/#");
+    plant.relay.cut_at(PUBACK, 1);
+    plant.line.count(2);
+    let messages = subscriber.wait_for(3);
+    assert_eq!((numbers(&messages, "/seq"), numbers(&messages, "/redelivery_count")), (vec![2, 2, 3], vec![0, 1, 0]));
+}
+
+#[test]
+fn max_inflight_raises_the_window_over_mqtt_3() {
+    let keys = format!("{OLD_PROTOCOL}\nqos = 1\nkeep_alive = '2s'\nmax_inflight = 3");
+    let plant =
+        Plant::new("", &format!("{}{PARALLEL}", with_destination_keys("[destinations.mes]\nurl = 'URL'", &keys)));
+    plant.relay.decide(|packet| if packet.kind == PUBACK { Fate::Drop } else { Fate::Pass });
+    plant.line.count(6);
+    wait_until("three more messages", || plant.relay.count(PUBLISH) >= 4);
+    let pongs = plant.relay.count(PINGRESP);
+    wait_until("a ping", || plant.relay.count(PINGRESP) > pongs);
+    let ids: BTreeSet<_> = plant.relay.seen().iter().filter(|it| it.kind == PUBLISH).map(|it| it.id()).collect();
+    assert_eq!(ids.len(), 4);
 }

@@ -8,12 +8,14 @@ use crate::support::{Link, free_port};
 
 pub const CONNACK: u8 = 2;
 pub const PUBLISH: u8 = 3;
+pub const PUBACK: u8 = 4;
 pub const PUBREL: u8 = 6;
 pub const PUBCOMP: u8 = 7;
 pub const SUBSCRIBE: u8 = 8;
 pub const SUBACK: u8 = 9;
 pub const UNSUBSCRIBE: u8 = 10;
 pub const UNSUBACK: u8 = 11;
+pub const PINGRESP: u8 = 13;
 
 #[derive(Clone)]
 pub struct Packet {
