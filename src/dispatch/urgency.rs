@@ -3,6 +3,7 @@
 use super::Dispatch;
 use super::lane::{Lane, State};
 use super::outlet::Outlet;
+use crate::mqtt::Stage;
 
 /// Why the changes so far may wait for more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +42,9 @@ impl Dispatch {
             else {
                 return None;
             };
-            Some(session.unanswered() > 0 && session.may_publish(id) && session.is_half_free())
+            // A commit frees places in the window only for exchanges whose PUBREL waits for it.
+            let frees_places = || session.exchanges().values().any(|exchange| exchange.stage() == Stage::Accepted);
+            Some(session.awaits_broker() && session.may_publish(id) && (session.is_half_free() || !frees_places()))
         };
         self.outlets.iter().any(|outlet| outlet.session.is_behind())
             || self.backlog.main().any(|(_, lane)| lane.is_eoio() && is_supplied(lane) == Some(true))
