@@ -63,6 +63,8 @@ pub struct Broker {
     snapshot: Memory,
     forwarded_since_snapshot: Vec<Copy>,
     client: String,
+    /// The sessions have been changed behind the agent's back, and it has not connected since.
+    is_changed_unseen: bool,
     /// The next CONNACK that says "no session" is lost with its connection.
     pub loses_connack: bool,
     pub forwarded: Vec<Copy>,
@@ -86,6 +88,7 @@ impl Broker {
             snapshot: Memory::default(),
             forwarded_since_snapshot: Vec::new(),
             client: String::new(),
+            is_changed_unseen: false,
             loses_connack: false,
             forwarded: Vec::new(),
         }
@@ -103,6 +106,7 @@ impl Broker {
 
     pub fn return_to_snapshot(&mut self, checker: &mut Checker<'_>) {
         self.memory = self.snapshot.clone();
+        self.is_changed_unseen = true;
         let subscriptions = self.memory.sessions.values().flat_map(|session| &session.subscriptions);
         checker.went_back(subscriptions, &self.forwarded_since_snapshot);
     }
@@ -111,6 +115,7 @@ impl Broker {
     /// the packet ids that were in use, or it has a copy of the agent's disk, and takes another seat in the session.
     pub fn admit_twin(&mut self, random: &mut Rng, checker: &mut Checker<'_>) {
         let Some(session) = self.memory.sessions.get_mut(&self.client) else { return };
+        self.is_changed_unseen = true;
         if random.bool() {
             session.subscriptions.clear();
             session.held.values_mut().for_each(|copy| copy.payload = b"the twin's".into());
@@ -139,7 +144,11 @@ impl Broker {
 
     /// Exchanges that the agent's present session has left open.
     pub fn held(&self) -> usize {
-        self.memory.sessions.get(&self.client).map_or(0, |session| session.held.len())
+        self.memory
+            .sessions
+            .get(&self.client)
+            .filter(|_| !self.is_changed_unseen)
+            .map_or(0, |session| session.held.len())
     }
 
     /// The answer, or `None` to drop the connection.
@@ -183,6 +192,7 @@ impl Broker {
         let present = self.memory.sessions.contains_key(&client);
         self.memory.sessions.entry(client.clone()).or_default();
         self.client = client;
+        self.is_changed_unseen = false;
         if !present && !clean && std::mem::take(&mut self.loses_connack) {
             checker.tally.saw("a lost CONNACK that said the session was gone");
             return None;

@@ -38,11 +38,12 @@ impl World<'_> {
             24 => self.reload(),
             25 if self.scenario.receipts => self.upset_consumer(),
             26..30 if self.scenario.has_operator => self.meddle(),
-            32..35 if self.scenario.loses_sessions => {
+            32 | 33 if self.scenario.loses_sessions => {
                 self.brokers.iter_mut().for_each(Broker::take_snapshot);
                 return trace!("the brokers take snapshots");
             }
-            35 | 36 if self.scenario.loses_sessions => {
+            34 | 35 if self.scenario.loses_sessions => self.crash_broker_after_saving(side),
+            36 if self.scenario.loses_sessions => {
                 self.brokers[side].return_to_snapshot(&mut self.checker);
                 self.links[side].cut(&mut self.random);
                 "a broker that comes back from a snapshot"
@@ -76,6 +77,17 @@ impl World<'_> {
             (true, false) => "a power cut",
             (true, true) => "a power cut during a commit",
         }
+    }
+
+    /// The snapshot is only a few packets old, so it may have the newest marker and lack what followed.
+    fn crash_broker_after_saving(&mut self, side: usize) -> &'static str {
+        self.brokers[side].take_snapshot();
+        self.step_plant();
+        self.poll_plant();
+        (0..self.random.u8(..40)).for_each(|_| _ = self.take_a_turn());
+        self.brokers[side].return_to_snapshot(&mut self.checker);
+        self.links[side].cut(&mut self.random);
+        "a broker that crashes just after a snapshot"
     }
 
     fn upset_broker(&mut self, side: usize) -> &'static str {

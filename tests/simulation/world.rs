@@ -114,6 +114,12 @@ impl<'a> World<'a> {
         assert_eq!(self.checker.counted("part"), self.plc.parts, "a part has no message");
         self.stay_idle();
         self.checker.check_retained("level", self.brokers[0].retained("level"));
+        if self.scenario.loses_sessions {
+            self.brokers[0].lose_sessions(&mut self.checker);
+            self.links[0].cut(&mut self.random);
+            self.stay_idle();
+            self.checker.check_retained("level", self.brokers[0].retained("level"));
+        }
     }
 
     /// Once the journal and the failed queue have emptied, nothing is held and nothing is written.
@@ -154,14 +160,14 @@ impl<'a> World<'a> {
         self.plc.step(&mut self.random, self.checker.counted("edge"));
     }
 
-    fn poll_plant(&mut self) {
+    pub fn poll_plant(&mut self) {
         if let Some(agent) = self.agent.as_mut().filter(|agent| agent.source.reports.len() < 16) {
             agent.source.poll(&mut self.plc, self.now.wall);
         }
     }
 
     /// Returns false if nobody has anything to do.
-    fn take_a_turn(&mut self) -> bool {
+    pub fn take_a_turn(&mut self) -> bool {
         let first = self.random.u8(..11);
         (0..11).any(|offset| self.turn((first + offset) % 11))
     }
