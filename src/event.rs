@@ -1,5 +1,7 @@
 //! What sources tell notifications, and the one thing that notifications tell sources.
 
+use std::time::Instant;
+
 use jiff::Timestamp;
 
 use crate::catalog::{TagIndex, UnitIndex};
@@ -18,6 +20,24 @@ pub struct Event {
     /// A poll cycle ended, well or badly. Such an event is sent even with no changes.
     pub polled: bool,
     pub changes: Vec<(TagIndex, Reading)>,
+    pub sighting: Sighting,
+}
+
+/// When the device's tags were seen to stand as an event leaves them. Durations go by this.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sighting {
+    Now,
+    /// The event waited on the server, as during a break of the link.
+    Earlier(Instant),
+    /// The link is broken, and events of this time may still come.
+    Pending,
+}
+
+impl Event {
+    /// What a device has just shown, or has just failed to show.
+    pub fn new(unit: Option<UnitIndex>, time: Timestamp, polled: bool, changes: Vec<(TagIndex, Reading)>) -> Self {
+        Self { unit, time, polled, changes, sighting: Sighting::Now }
+    }
 }
 
 /// One look at a handshake. Looks come from direct reads made one after another, never from a

@@ -139,8 +139,7 @@ impl Sources {
             self.tasks.spawn(async move {
                 let report = async {
                     for (unit, changes) in by_unit {
-                        link.report(Report::Event(Event { unit, time: Timestamp::now(), polled: false, changes }))
-                            .await;
+                        link.report(Report::Event(Event::new(unit, Timestamp::now(), false, changes))).await;
                     }
                     std::future::pending().await
                 };
@@ -234,7 +233,7 @@ mod tests {
             tasks.spawn(async move {
                 link.show(&name, true, Vec::new());
                 let changes = vec![(0, Reading::good(Value::Int(start as i128)))];
-                link.report(Report::Event(Event { unit: None, time: Default::default(), polled: true, changes })).await;
+                link.report(Report::Event(Event::new(None, Default::default(), true, changes))).await;
                 assert!(start > 0 || &*name != "first", "a fault in the driver");
                 link.stopped().await;
             });

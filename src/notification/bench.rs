@@ -71,7 +71,7 @@ impl Bench {
         }
         for ((source, unit), tags) in events {
             let changes = tags.into_iter().map(|id| (id.tag, self.reading(id))).collect();
-            self.notifier.handle_event(source, &Event { unit, time: self.now.wall, polled: true, changes }, self.now);
+            self.notifier.handle_event(source, &Event::new(unit, self.now.wall, true, changes), self.now);
         }
         for (source, demand) in rules.demand.iter().enumerate() {
             for (handshake, tags) in demand.handshakes.iter().enumerate() {

@@ -22,7 +22,7 @@ use crate::catalog::{SourceIndex, TagId, TagIndex};
 use crate::change::TriggerChange;
 use crate::clock::Now;
 use crate::document::Part;
-use crate::event::{Acknowledge, Event, Offer, OfferState};
+use crate::event::{Acknowledge, Event, Offer, OfferState, Sighting};
 use crate::message::Message;
 use crate::value::{Quality, Reading};
 
@@ -92,18 +92,25 @@ impl Notifier {
     pub fn handle_event(&mut self, source: SourceIndex, event: &Event, now: Now) {
         self.handle_timeout(now);
         self.lose_sight_of_bad_tags(source, event);
-        // The other tags have kept their values until now, which may end a `for`.
-        self.hear((source, event.unit));
-        if !self.woken.is_empty() {
-            self.look_at_woken(now.wall);
+        let device = (source, event.unit);
+        match event.sighting {
+            Sighting::Now => self.hear(device, now.mono),
+            Sighting::Earlier(then) => {
+                self.hear(device, then);
+                self.effects.seen.fall_behind(device);
+                // A `for` that this event starts has been under way since then.
+                self.now.mono = then;
+            }
+            Sighting::Pending => self.effects.seen.fall_behind(device),
         }
         self.take_readings(source, event);
+        self.now.mono = now.mono;
     }
 
     /// Every device has shown at once that none of its tags has changed.
     pub fn handle_no_change(&mut self, devices: impl Iterator<Item = Device>, now: Now) {
         self.set_clock(now);
-        devices.for_each(|device| self.hear(device));
+        devices.for_each(|device| self.hear(device, now.mono));
         self.handle_timeout(now);
     }
 
@@ -112,8 +119,9 @@ impl Notifier {
         let rules = self.rules.clone();
         let Some(takers) = rules.takers.get(&(source, offer.handshake)) else { return };
         let request_tag = rules.demand[source].handshakes[offer.handshake].request;
-        if !matches!(offer.state, OfferState::Unusable(_)) {
-            self.effects.seen.hear(device(&rules.catalog, TagId { source, tag: request_tag }), now.mono);
+        let device = device(&rules.catalog, TagId { source, tag: request_tag });
+        if !matches!(offer.state, OfferState::Unusable(_)) && !self.effects.seen.clock(device).is_behind() {
+            self.effects.seen.hear(device, now.mono);
         }
         let mut record = Vec::new();
         if let OfferState::Pending { request, outputs } = &offer.state {
@@ -243,7 +251,7 @@ impl Notifier {
 
     /// An event with the newest reading of each of a source's tags that has had one.
     pub fn readings(&self, source: SourceIndex, time: Timestamp) -> Event {
-        Event { unit: None, time, polled: false, changes: self.readings.of(source).collect() }
+        Event::new(None, time, false, self.readings.of(source).collect())
     }
 
     fn lose_sight_of_bad_tags(&mut self, source: SourceIndex, event: &Event) {
@@ -257,9 +265,15 @@ impl Notifier {
         }
     }
 
-    fn hear(&mut self, device: Device) {
-        self.effects.seen.hear(device, self.now.mono);
-        self.woken.extend(self.effects.timers.take_awaiting(device).map(|id| (id, Cause::Again)));
+    /// Wakes each `for` that has run out by this time, and waited only to see the device again.
+    fn hear(&mut self, device: Device, time: Instant) {
+        self.effects.seen.hear(device, time);
+        for id in Vec::from_iter(self.effects.timers.take_awaiting(device)) {
+            match self.states[id as usize].hold {
+                Hold::Until(due) if due > time => self.effects.timers.await_device(device, id),
+                _ => self.woken.push((id, Cause::Again)),
+            }
+        }
     }
 
     fn take_readings(&mut self, source: SourceIndex, event: &Event) {

@@ -36,9 +36,15 @@ pub struct Clock {
     heard: Option<Instant>,
     /// There was no break between that event and the one before it.
     is_unbroken: bool,
+    /// Events of the time since then may still come, so nothing else may move the clock past them.
+    is_behind: bool,
 }
 
 impl Clock {
+    pub fn is_behind(&self) -> bool {
+        self.is_behind
+    }
+
     pub fn was_heard_since(&self, time: Instant) -> bool {
         self.heard >= Some(time)
     }
@@ -90,11 +96,16 @@ impl Seen {
             None => clock.time.breaks += 1,
         }
         clock.is_unbroken = clock.heard.is_some();
-        clock.heard = (!self.is_paused).then_some(now);
+        clock.is_behind = false;
+        clock.heard = clock.heard.max(Some(now)).filter(|_| !self.is_paused);
         if now >= self.saved_all_at + SAVE_EVERY {
             self.saved_all_at = now;
             self.save_all();
         }
+    }
+
+    pub fn fall_behind(&mut self, (source, unit): Device) {
+        self.clocks[source][unit.unwrap_or(0)].is_behind = true;
     }
 
     /// While the queue is full, subscriptions are switched off, and a value that stands proves nothing.

@@ -43,6 +43,8 @@ class Plant {
     this.fields = [];
     this.scans = 0;
     this.refreshes = 0;
+    /** How many connections were open when each session was taken up. */
+    this.connections = [];
   }
 
   async start() {
@@ -52,6 +54,9 @@ class Plant {
     this.space.installAlarmsAndConditionsService();
     this.space.rootFolder.objects.server.on("event", (event) => {
       this.refreshes += Number(event.eventType.value.value === ua.ObjectTypeIds.RefreshEndEventType);
+    });
+    this.server.on("request", (request) => {
+      if (request.schema.name === "ActivateSessionRequest") this.connections.push(this.server.currentChannelCount);
     });
     await this.server.start();
   }
@@ -79,6 +84,32 @@ class Plant {
       const node = this.node(name);
       node.setValueFromSource({ dataType: node.getBasicDataType(), value }, StatusCodes.Good, when);
     }
+  }
+
+  /** As a gateway does, gives each variable this value and a timestamp of its own. @param {Record<string, number>} lags */
+  set_with_lags(value, lags) {
+    for (const [name, lag] of Object.entries(lags)) {
+      // The public setter would give both timestamps the same time.
+      const times = { sourceTimestamp: new Date(Date.now() - lag), serverTimestamp: new Date() };
+      this.node(name)._internal_set_dataValue(new ua.DataValue({ value: { dataType: "Int32", value }, ...times }));
+    }
+  }
+
+  /** Gives a variable each value for so many milliseconds. @param {string} name @param {number[][]} steps */
+  async play(name, steps) {
+    for (const [value, milliseconds] of steps) {
+      this.set({ [name]: value });
+      await new Promise((resolve) => setTimeout(resolve, milliseconds));
+    }
+  }
+
+  /** The next Read gets BadResourceUnavailable. */
+  refuse_one_read() {
+    this.server._on_ReadRequest = (message, channel) => {
+      delete this.server._on_ReadRequest;
+      const responseHeader = { serviceResult: StatusCodes.BadResourceUnavailable };
+      channel.send_response("MSG", new ua.ServiceFault({ responseHeader }), message);
+    };
   }
 
   /** @param {string} name */
@@ -222,7 +253,7 @@ class Plant {
   }
 
   facts() {
-    return { subscriptions: this.server.engine.currentSubscriptionCount, refreshes: this.refreshes };
+    return { subscriptions: this.server.engine.currentSubscriptionCount, refreshes: this.refreshes, connections: this.connections };
   }
 }
 

@@ -242,7 +242,7 @@ impl<'a> Plant<'a> {
                 let (barrier, pressing) = oneshot::channel();
                 agent.pressing = Some(pressing);
                 let changes = vec![(0, Reading::good(Value::Int(self.count.into())))];
-                let event = Event { unit: None, time: self.now.wall, polled: true, changes };
+                let event = Event::new(None, self.now.wall, true, changes);
                 self.with_core(|core| core.handle_report(0, Report::Event(event)));
                 self.with_core(|core| core.handle_report(0, Report::Barrier(barrier)));
                 self.now = self.now.after(Duration::from_millis(100));

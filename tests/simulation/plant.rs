@@ -100,7 +100,7 @@ impl Source {
         let readings = self.demanded.iter().map(|&tag| (tag, plc.read(&self.names[tag])));
         let changes =
             readings.filter(|(tag, reading)| self.reported.insert(*tag, reading.clone()).as_ref() != Some(reading));
-        self.reports.push_back(Report::Event(Event { unit: None, time, polled: true, changes: changes.collect() }));
+        self.reports.push_back(Report::Event(Event::new(None, time, true, changes.collect())));
         self.handshake.poll();
         if let Some((_, signal, cycles)) = self.barrier.take_if(|(barrier, ..)| barrier.try_recv().is_ok()) {
             plc.signal_seen |= (signal, cycles) == (plc.signal, plc.cycles);

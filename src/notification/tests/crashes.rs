@@ -46,7 +46,7 @@ impl Agent {
 
     fn read(&mut self, x: Option<i128>) {
         let reading = x.map_or(Reading::bad(Quality::NOT_CONNECTED), |x| Reading::good(Value::Int(x)));
-        let event = Event { unit: None, time: self.now.wall, polled: true, changes: vec![(0, reading)] };
+        let event = Event::new(None, self.now.wall, true, vec![(0, reading)]);
         self.notifier.handle_event(0, &event, self.now);
     }
 

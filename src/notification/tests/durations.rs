@@ -181,8 +181,8 @@ fn hot_for_five_seconds(condition: &str) -> Plant {
 }
 
 #[test]
-fn for_does_not_end_while_the_device_is_silent() {
-    for (next, fired) in [("x=bad", &NONE[..]), ("x=90", &["{x:90}"]), ("x=70", &["{x:90}"])] {
+fn for_ends_only_with_a_poll_that_still_shows_the_condition() {
+    for (next, fired) in [("x=bad", &NONE[..]), ("x=90", &["{x:90}"]), ("x=70", &NONE)] {
         let mut plant = hot_for_five_seconds("x > 80");
         assert_eq!([plant.wait(1), plant.silence(20)].concat(), NONE);
         assert_eq!(plant.set(next), fired, "{next}");

@@ -135,7 +135,7 @@ fn a_notification_waits_for_each_source_to_answer_or_fail() {
     let mut plant = Plant::new(notification(Trigger::OnTrue, "x", &["heat"]));
     let mut report = |changes: &str| {
         let (id, reading) = readings(changes).remove(0);
-        let event = Event { unit: None, time: plant.bench.now.wall, polled: true, changes: vec![(id.tag, reading)] };
+        let event = Event::new(None, plant.bench.now.wall, true, vec![(id.tag, reading)]);
         plant.bench.notifier.handle_event(id.source, &event, plant.bench.now);
         plant.data()
     };

@@ -267,7 +267,7 @@ impl Driver {
         self.units[unit].announced = true;
         self.publish_health();
         let unit = self.settings.units[unit].name.is_some().then_some(unit);
-        self.link.report(Report::Event(Event { unit, time, polled, changes })).await;
+        self.link.report(Report::Event(Event::new(unit, time, polled, changes))).await;
     }
 
     fn publish_health(&mut self) {

@@ -10,9 +10,10 @@ use tokio::sync::mpsc;
 
 use super::acquire::{Handshakes, Layout, Reporter, Status, Subscription, heartbeat, poll};
 use super::keeper::Keeper;
-use super::session::Session;
+use super::session::{Legacy, Session};
 use super::{Error, Mode, Settings, Store};
 use crate::clock::{Backoff, sleep_until};
+use crate::event::Sighting;
 use crate::source::Assignment;
 use crate::source::tag::Pulse;
 use crate::value::Quality;
@@ -32,7 +33,7 @@ pub async fn run(source: Assignment<Settings>, store: Store) {
         handshakes: Handshakes::new(&settings, &demand, &link, acknowledgements),
         pulse: Pulse::default(),
         session: None,
-        last_session: None,
+        legacy: None,
         subscription: None,
         stale_at: None,
     };
@@ -51,8 +52,8 @@ struct Driver<'a> {
     handshakes: Handshakes<'a>,
     pulse: Pulse,
     session: Option<Session>,
-    /// The one before, while there is none.
-    last_session: Option<Session>,
+    /// Of the session before, while there is none.
+    legacy: Option<Legacy>,
     subscription: Option<Subscription>,
     /// Without a connection: when next to report a failed poll. `None` before the first failure.
     stale_at: Option<Instant>,
@@ -101,14 +102,15 @@ impl Driver<'_> {
                 .status
                 .gap("the subscription was lost, as the server restarted or the link was down too long");
         }
-        if let Some(earlier) = self.last_session.take().filter(|_| self.subscription.is_some()) {
-            session.inherit_definitions(&earlier);
+        if let Some(legacy) = self.legacy.take().filter(|_| self.subscription.is_some()) {
+            session.inherit(legacy);
         }
         Ok(session)
     }
 
     async fn serve(&mut self, session: Session) -> Error {
         let session = &*self.session.insert(session);
+        self.reporter.note_server_start(session);
         let Reporter { link, status, layout, .. } = self.reporter;
         let subscribing = layout.settings().mode == Mode::Subscribe
             && !(layout.items.is_empty() && layout.settings().events.is_empty());
@@ -128,7 +130,10 @@ impl Driver<'_> {
             never = heartbeat(session, layout.settings(), link, status, &mut self.pulse) => match never {},
         };
         self.stale_at = self.subscription.as_ref().map(Subscription::stale_at);
-        self.subscription.iter_mut().for_each(Subscription::interrupt);
+        if let Some(subscription) = &mut self.subscription {
+            subscription.interrupt();
+            self.reporter.report_unchanged(Sighting::Pending).await;
+        }
         if matches!(error, Error::Outdated(_)) && self.subscription.take().is_some() {
             status.gap(&error.to_string());
         }
@@ -137,7 +142,7 @@ impl Driver<'_> {
         if !self.keeper.resumable {
             self.keeper.close(session).await;
         }
-        self.last_session = self.session.take();
+        self.legacy = self.session.take().map(Session::into_legacy);
         error
     }
 }

@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt as _;
 use std::sync::Arc;
 
 use opcua::types::StatusCode;
+use tracing::info;
 
 use super::acquire::Subscription;
 use super::error::off_thread;
@@ -76,6 +77,7 @@ impl<'a> Keeper<'a> {
                     return Err(error);
                 }
             }
+            Err(error) if self.resumable => info!("the session at {} cannot be taken up: {error}", self.server.url),
             Ok(None) | Err(_) => {}
         }
         Ok(None)

@@ -31,7 +31,7 @@ fn no_duration_includes_the_time_in_which_the_agent_was_frozen() {
         now = now.after(Duration::from_secs(seconds));
         core.set_time(now);
         let changes = vec![(0, Reading::good(Value::Int(parts)))];
-        core.handle_report(0, Report::Event(Event { unit: None, time: now.wall, polled: true, changes }));
+        core.handle_report(0, Report::Event(Event::new(None, now.wall, true, changes)));
         core.advance();
     }
     core.stop();

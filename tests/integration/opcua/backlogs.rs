@@ -104,3 +104,53 @@ fn a_break_is_a_gap_where_the_server_queues_only_one_value() {
     rig.wait_for("count", 3);
     assert!(rig.wait_for_problem("may have been missed").contains("only the newest value"));
 }
+
+#[test]
+fn values_of_devices_whose_clocks_differ_stay_together() {
+    let server = Server::on_node(json!({}));
+    ["a", "b"].into_iter().for_each(|name| drop(server.order(json!(["add", name, "Int32", 0]))));
+    let link = Link::to(server.port);
+    let rig = Rig::new(link.port, OPEN, &tags(&["a", "b"]));
+    rig.agent.edit("50ms", "250ms");
+    let _agent = rig.start();
+    link.cut();
+    for value in 1..=4 {
+        server.order(json!(["set_with_lags", value, { "a": 0, "b": 3000 }]));
+        std::thread::sleep(Duration::from_millis(500));
+    }
+    link.mend();
+    wait_until("the last values", || {
+        [rig.history("a").pop(), rig.history("b").pop()] == [Some(json!(4)), Some(json!(4))]
+    });
+    assert_eq!(rig.history("a"), rig.history("b"));
+}
+
+#[test]
+fn a_condition_that_held_long_enough_during_a_break_fires_and_a_shorter_one_does_not() {
+    let server = Server::on_node(json!({}));
+    server.order(json!(["add", "heat", "Int32", 0]));
+    let link = Link::to(server.port);
+    let rig = Rig::new(link.port, OPEN, &tags(&["heat"]));
+    let hot = "trigger = 'on_true'\ncondition = 'heat > 80'\nfor = '3s'\nsend.mes.topic = 'change'\neoio = true";
+    rig.agent.edit("[notifications.change]", &format!("[notifications.hot]\n{hot}\n[notifications.change]"));
+    let _agent = rig.start();
+    link.cut();
+    // The server's own timers keep these lengths, however busy the machine is.
+    server.order(json!(["play", "heat", [[81, 300], [0, 300], [82, 4000], [1, 0]]]));
+    link.mend();
+    rig.wait_for("heat", 1);
+    let messages = rig.subscriber.messages();
+    let alarms = messages.iter().filter(|message| message["notification"] == "hot");
+    assert_eq!(Vec::from_iter(alarms.map(|message| &message["data"]["heat"])), [82]);
+}
+
+#[test]
+fn a_connection_is_closed_before_the_next_is_opened() {
+    let server = Server::on_node(json!({}));
+    server.order(json!(["add", "count", "Int32", 0]));
+    let rig = Rig::new(server.port, OPEN, &tags(&["count"]));
+    let _agent = rig.start();
+    server.order(json!(["refuse_one_read"]));
+    let connections = wait_for("a second connection", || server.fact("connections").get(1).cloned());
+    assert_eq!(connections, 1);
+}

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::peer::Server;
 use super::rig::{OPEN, Rig, node, tags};
-use crate::support::Link;
+use crate::support::{Link, wait_until};
 
 #[test]
 fn a_record_offered_while_the_agent_was_down_has_the_time_of_its_request() {
@@ -79,4 +79,20 @@ fn changes_that_were_sampled_together_keep_their_own_times() {
     server.order(json!(["set", { "oil": 1 }, "2020-05-06T07:08:09.400Z"]));
     let times: Vec<Value> = rig.subscriber.wait_for(4)[2..].iter().map(|message| message["time"].clone()).collect();
     assert_eq!(times, ["2020-05-06T07:08:09.100Z", "2020-05-06T07:08:09.400Z"]);
+}
+
+#[test]
+fn a_server_that_restarts_and_stamps_its_old_values_anew_has_written_nothing() {
+    let mut server = Server::start(json!({ "variables": { "verdict": ["Int32", 1], "count": ["Int32", 0] } }));
+    let all = format!("verdict = {{ node = \"{}\", each_write = true }}\n{}", node("verdict"), tags(&["count"]));
+    let rig = Rig::new(server.port, OPEN, &all);
+    let _agent = rig.start();
+    server.restart();
+    rig.wait_for_problem("the server restarted");
+    server.wait_for_fact("subscriptions", 1);
+    wait_until("the first values", || server.fact("unacknowledged") == 0 && rig.health()["connected"] == true);
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    server.set("count", 1);
+    rig.wait_for("count", 1);
+    assert_eq!(rig.history("count"), [0, 1]);
 }

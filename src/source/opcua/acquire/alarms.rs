@@ -6,6 +6,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use jiff::Timestamp;
+
 use crate::document::Note;
 
 /// What an event tells of its condition.
@@ -13,6 +15,7 @@ pub struct Alarm {
     /// The same in every event of one condition.
     pub identity: String,
     pub event_id: Vec<u8>,
+    pub time: Option<Timestamp>,
     /// The server would send it again.
     pub retained: bool,
 }
@@ -21,8 +24,15 @@ pub struct Alarm {
 pub struct Alarms {
     /// By the note's key, which is the name of the events and the alarm's identity.
     last_event: HashMap<String, Vec<u8>>,
-    /// By the name of the events: the keys that the present refresh has not shown yet.
-    unconfirmed: HashMap<String, HashSet<String>>,
+    /// By the name of the events.
+    refreshes: HashMap<String, Refresh>,
+}
+
+struct Refresh {
+    /// The keys that it has not shown yet.
+    unconfirmed: HashSet<String>,
+    /// The time of each alarm's newest event since it began. New events may overtake those that are sent again.
+    newest: HashMap<String, Option<Timestamp>>,
 }
 
 fn key(events: &str, identity: &str) -> String {
@@ -31,14 +41,19 @@ fn key(events: &str, identity: &str) -> String {
 
 impl Alarms {
     pub fn from_notes(notes: Vec<(String, Vec<u8>)>) -> Self {
-        Self { last_event: notes.into_iter().collect(), unconfirmed: HashMap::new() }
+        Self { last_event: notes.into_iter().collect(), refreshes: HashMap::new() }
     }
 
     /// The note to commit with the event. `None` if the event has been taken before.
     pub fn take(&mut self, events: &str, alarm: Alarm) -> Option<Note> {
         let key = key(events, &alarm.identity);
-        if let Some(unconfirmed) = self.unconfirmed.get_mut(events) {
-            unconfirmed.remove(&key);
+        if let Some(refresh) = self.refreshes.get_mut(events) {
+            refresh.unconfirmed.remove(&key);
+            let newest = refresh.newest.entry(key.clone()).or_default();
+            if alarm.time < *newest {
+                return None;
+            }
+            *newest = alarm.time;
         }
         let previous = if alarm.retained {
             self.last_event.insert(key.clone(), alarm.event_id.clone())
@@ -50,18 +65,18 @@ impl Alarms {
 
     pub fn begin_refresh(&mut self, events: &str) {
         let start = key(events, "");
-        let keys = self.last_event.keys().filter(|key| key.starts_with(&start)).cloned().collect();
-        self.unconfirmed.insert(events.into(), keys);
+        let unconfirmed = self.last_event.keys().filter(|key| key.starts_with(&start)).cloned().collect();
+        self.refreshes.insert(events.into(), Refresh { unconfirmed, newest: HashMap::new() });
     }
 
     /// Events were dropped, so a refresh that is under way does not show which alarms have ended.
     pub fn cancel_refresh(&mut self, events: &str) {
-        self.unconfirmed.remove(events);
+        self.refreshes.remove(events);
     }
 
     /// Forgets the alarms that ended unseen.
     pub fn end_refresh(&mut self, events: &str) -> Vec<Note> {
-        let ended = self.unconfirmed.remove(events).unwrap_or_default();
+        let ended = self.refreshes.remove(events).map(|refresh| refresh.unconfirmed).unwrap_or_default();
         self.last_event.retain(|key, _| !ended.contains(key));
         ended.into_iter().map(|key| (key, None)).collect()
     }
@@ -72,7 +87,20 @@ mod tests {
     use super::*;
 
     fn alarm(identity: &str, event_id: u8, retained: bool) -> Alarm {
-        Alarm { identity: identity.into(), event_id: vec![event_id], retained }
+        Alarm {
+            identity: identity.into(),
+            event_id: vec![event_id],
+            time: Timestamp::from_second(event_id.into()).ok(),
+            retained,
+        }
+    }
+
+    #[test]
+    fn an_alarm_that_ends_during_a_refresh_is_not_raised_again_by_it() {
+        let mut alarms = Alarms::default();
+        alarms.begin_refresh("a");
+        assert!(alarms.take("a", alarm("oil", 2, false)).is_some());
+        assert_eq!(alarms.take("a", alarm("oil", 1, true)), None);
     }
 
     #[test]

@@ -5,19 +5,27 @@
 //!
 //! Where values of a node were lost, that node is bad in the events that come before its next value.
 
-use std::time::Duration;
+use std::collections::HashMap;
 
-use super::merge::{Place, event_ends};
+use jiff::Timestamp;
+
+use super::merge::{Place, Spacing, event_ends};
 use super::{Change, ItemIndex};
 use crate::packed::Packed;
 use crate::value::{Quality, Reading};
 
 pub const LOST: Quality = Quality::Bad("BadDataLost");
 
+/// Whether a full queue is a sign of loss. One of a value or two is often full in ordinary operation.
+pub fn may_overflow(queue_size: u32, is_backlog: bool) -> bool {
+    is_backlog || queue_size > 2
+}
+
 /// One value from the server.
 pub struct Arrival {
     pub item: ItemIndex,
     pub reading: Reading,
+    pub sampled: Option<Timestamp>,
     /// The server says that it dropped values of this node before this one.
     pub overflow: bool,
     /// How many values the server keeps for this node.
@@ -48,8 +56,7 @@ struct Track {
 /// How the values of a batch were taken.
 #[derive(Clone, Copy, Debug)]
 pub struct Sampling {
-    /// An event lasts less than this.
-    pub span: Duration,
+    pub spacing: Spacing,
     /// They waited on the server for longer than one publishing interval.
     pub is_backlog: bool,
 }
@@ -63,6 +70,14 @@ pub struct Batch {
     server_marks_overflows: bool,
 }
 
+/// The changes of one event.
+#[derive(Debug, PartialEq)]
+pub struct Moment {
+    pub changes: Vec<Change>,
+    /// By the server's clock.
+    pub sampled: Option<Timestamp>,
+}
+
 /// Events in their order, unpacked one at a time.
 pub struct Released {
     held: std::vec::IntoIter<Held>,
@@ -70,15 +85,19 @@ pub struct Released {
     events: std::vec::IntoIter<(usize, Vec<ItemIndex>)>,
     /// A node whose queue may have dropped values.
     pub overflowed: Option<ItemIndex>,
+    /// No node changed between one event and the next.
+    pub is_complete: bool,
 }
 
 impl Iterator for Released {
-    type Item = Vec<Change>;
+    type Item = Moment;
 
-    fn next(&mut self) -> Option<Vec<Change>> {
+    fn next(&mut self) -> Option<Moment> {
         let (count, unknown) = self.events.next()?;
+        let sampled = self.held.as_slice()[count - 1].place.time();
         let values = self.held.by_ref().take(count).map(|held| (held.item as usize, held.reading.reading()));
-        Some(values.chain(unknown.into_iter().map(|item| (item, Reading::bad(LOST)))).collect())
+        let changes = values.chain(unknown.into_iter().map(|item| (item, Reading::bad(LOST)))).collect();
+        Some(Moment { changes, sampled })
     }
 }
 
@@ -97,9 +116,9 @@ impl Batch {
         self.held.is_empty()
     }
 
-    pub fn add(&mut self, Arrival { item, reading, overflow, queue_size }: Arrival) {
+    pub fn add(&mut self, Arrival { item, reading, sampled, overflow, queue_size }: Arrival) {
         let track = &mut self.tracks[item];
-        let (place, follows_loss) = (Place::of(reading.time, track.last), overflow || track.unheard);
+        let (place, follows_loss) = (Place::of(sampled, track.last), overflow || track.unheard);
         *track = Track { last: Some(place), count: track.count + 1, queue_size, unheard: false };
         // A server may stay with one node while its queue refills, but not for long unless no other has news.
         let is_back = self.held.last().is_none_or(|last| last.item as usize != item);
@@ -116,7 +135,6 @@ impl Batch {
 
     /// Call this when the server has nothing more to send.
     pub fn release_all(&mut self, sampling: Sampling) -> Released {
-        self.mark_full_queues(sampling);
         self.has_lapped = false;
         self.release(sampling, |held| held.len())
     }
@@ -132,24 +150,32 @@ impl Batch {
         Some(released)
     }
 
-    /// Not every server marks an overflow, and none does in a queue of one. So a full queue counts as one.
+    /// Not every server marks an overflow, and none does in a queue of one. There, a node that has sent a whole
+    /// queue of values may have had others before any of them.
     fn mark_full_queues(&mut self, sampling: Sampling) {
-        self.held.iter().for_each(|held| self.tracks[held.item as usize].count = 0);
-        for held in self.held.iter_mut().rev() {
-            let track = &mut self.tracks[held.item as usize];
-            track.count += 1;
-            let is_unmarked = if track.queue_size <= 1 { sampling.is_backlog } else { !self.server_marks_overflows };
-            held.follows_loss |= is_unmarked && track.count == track.queue_size.max(1);
-        }
+        let mut counts = HashMap::<u32, u32>::new();
+        let is_unmarked = |queue_size| {
+            may_overflow(queue_size, sampling.is_backlog) && (queue_size <= 1 || !self.server_marks_overflows)
+        };
+        let queue_size = |held: &Held| self.tracks[held.item as usize].queue_size;
+        // Most batches have one value of each node, and need no counting.
+        let may_be_full = |held: &&Held| {
+            is_unmarked(queue_size(held)) && (sampling.is_backlog || self.tracks[held.item as usize].count > 1)
+        };
+        self.held.iter().filter(may_be_full).for_each(|held| *counts.entry(held.item).or_default() += 1);
+        counts.retain(|item, count| *count >= self.tracks[*item as usize].queue_size);
+        self.held.iter_mut().filter(|held| counts.contains_key(&held.item)).for_each(|held| held.follows_loss = true);
     }
 
     /// Releases the events that lie wholly within the first `count` of the sorted values.
     fn release(&mut self, sampling: Sampling, count: impl FnOnce(&[Held]) -> usize) -> Released {
+        self.mark_full_queues(sampling);
         self.held.sort_by_key(|held| held.place);
         let places: Vec<_> = self.held.iter().map(|held| (held.item as usize, held.place)).collect();
         // Where values are missing, no repeat of a node may show the start of the next sample.
         let has_losses = self.has_lost_a_message || self.held.iter().any(|held| held.follows_loss);
-        let ends = event_ends(&places, if has_losses { sampling.span / 2 } else { sampling.span });
+        let span = if has_losses { sampling.spacing.span / 2 } else { sampling.spacing.span };
+        let ends = event_ends(&places, Spacing { span, ..sampling.spacing });
         let unknown = if has_losses { self.unknown_in_each(&ends) } else { vec![Vec::new(); ends.len()] };
 
         let count = count(&self.held);
@@ -167,7 +193,7 @@ impl Batch {
         self.held.iter().for_each(|held| self.tracks[held.item as usize].last = Some(held.place));
         let overflowed = released.iter().find(|held| held.follows_loss).filter(|_| !self.has_lost_a_message);
         let overflowed = overflowed.map(|held| held.item as usize);
-        Released { held: released.into_iter(), events: events.into_iter(), overflowed }
+        Released { held: released.into_iter(), events: events.into_iter(), overflowed, is_complete: !has_losses }
     }
 
     /// For each event, the nodes whose last value is no longer known to hold.
@@ -195,27 +221,25 @@ impl Batch {
 #[cfg(test)]
 mod tests {
     use std::collections::VecDeque;
-
-    use jiff::Timestamp;
+    use std::time::Duration;
 
     use super::*;
     use crate::value::Value;
 
-    const SAMPLING: Sampling = Sampling { span: Duration::from_millis(95), is_backlog: true };
+    const SAMPLING: Sampling = Sampling {
+        spacing: Spacing { span: Duration::from_millis(90), pause: Duration::from_millis(10) },
+        is_backlog: true,
+    };
 
     fn arrival(item: ItemIndex, value: i64, millisecond: i64, queue_size: u32) -> Arrival {
-        let time = Timestamp::from_millisecond(millisecond).ok();
-        Arrival {
-            item,
-            reading: Reading { time, ..Reading::good(Value::Int(value.into())) },
-            overflow: false,
-            queue_size,
-        }
+        let (reading, sampled) =
+            (Reading::good(Value::Int(value.into())), Timestamp::from_millisecond(millisecond).ok());
+        Arrival { item, reading, sampled, overflow: false, queue_size }
     }
 
-    fn plain(event: Vec<Change>) -> Vec<(ItemIndex, Option<i64>)> {
+    fn plain(event: Moment) -> Vec<(ItemIndex, Option<i64>)> {
         let number = |value| if let Value::Int(number) = value { Some(number as i64) } else { None };
-        event.into_iter().map(|(item, reading)| (item, number(reading.value))).collect()
+        event.changes.into_iter().map(|(item, reading)| (item, number(reading.value))).collect()
     }
 
     /// Each change is a node, a value and a time in milliseconds.
@@ -267,12 +291,12 @@ mod tests {
             self.samples += 1;
             for (item, queue) in self.queues.iter_mut().enumerate() {
                 if self.samples % (item as i64 + 1) == 0 {
-                    let time = self.samples * 100 + self.random.i64(0..20);
+                    let time = self.samples * 100 + self.random.i64(0..10);
                     queue.push_back(arrival(item, self.samples / (item as i64 + 1), time, self.queue_size));
                 }
                 if queue.len() > self.queue_size as usize {
                     queue.pop_front();
-                    queue[0].overflow = self.marks_overflows;
+                    queue[0].overflow = self.marks_overflows && self.queue_size > 1;
                 }
             }
         }
@@ -284,7 +308,7 @@ mod tests {
         fn send(&mut self) -> Option<Arrival> {
             let (count, waiting) = (self.queues.len(), |item: &usize| !self.queues[*item].is_empty());
             let item = if self.sends_by_age {
-                (0..count).filter(waiting).min_by_key(|item| self.queues[*item][0].reading.time)?
+                (0..count).filter(waiting).min_by_key(|item| self.queues[*item][0].sampled)?
             } else {
                 (0..count).map(|step| (self.next_item + step) % count).find(waiting)?
             };
@@ -310,7 +334,7 @@ mod tests {
     fn server(seed: u64) -> Server {
         let mut random = fastrand::Rng::with_seed(seed);
         let queues = (0..random.usize(2..8)).map(|_| VecDeque::new()).collect();
-        let (queue_size, marks_overflows, sends_by_age) = (random.u32(2..12), random.bool(), random.bool());
+        let (queue_size, marks_overflows, sends_by_age) = (random.u32(1..12), random.bool(), random.bool());
         Server { random, queues, queue_size, marks_overflows, sends_by_age, next_item: 0, samples: 0 }
     }
 
@@ -335,7 +359,7 @@ mod tests {
     #[test]
     fn a_server_that_never_catches_up_still_gives_whole_events_in_bounded_memory() {
         for seed in 0..200 {
-            let mut server = Server { marks_overflows: true, ..server(seed) };
+            let mut server = server(seed);
             let (items, mut events) = (server.queues.len(), 0);
             let (mut batch, mut state) = (Batch::new(items), vec![Some(0); items]);
             server.sample();

@@ -9,6 +9,7 @@ use opcua::types::{
     MonitoringMode, ObjectId, ObjectTypeId, StatusCode,
 };
 
+use super::batch::may_overflow;
 use super::events::{Clause, Kind, Selection, Target};
 use super::monitor::Monitor;
 use super::{Reporter, Topic};
@@ -24,15 +25,15 @@ use crate::value::Value;
 pub const HANDLES: Range<u32> = 1 << 31..u32::MAX;
 /// A filter this short is within any server's limit.
 const CLAUSES_IN_A_TRIAL: usize = 16;
-/// What a server without alarms answers when it is asked for them.
-const NO_ALARMS: [&str; 7] = [
-    "BadMethodInvalid",
-    "BadNodeIdInvalid",
-    "BadNodeIdUnknown",
-    "BadNothingToDo",
-    "BadNotImplemented",
-    "BadNotSupported",
-    "BadServiceUnsupported",
+/// Refusals to list the active alarms that may pass. Any other comes from a server that has no alarms.
+const PASSING: [&str; 7] = [
+    "BadOutOfMemory",
+    "BadRefreshInProgress",
+    "BadResourceUnavailable",
+    "BadServerTooBusy",
+    "BadTimeout",
+    "BadTooManyOperations",
+    "BadUserAccessDenied",
 ];
 
 struct Item {
@@ -72,12 +73,11 @@ impl EventItems {
         }
         if self.refresh_due {
             let status = refresh(session, monitor.subscription).await?;
-            self.refresh_due = status.is_bad() && !NO_ALARMS.contains(&status_name(status));
-            if self.refresh_due && status != StatusCode::BadRefreshInProgress {
-                let status = status_name(status);
-                problems.push(format!(
-                    "the server does not list its active alarms: {status}. Let this user call ConditionRefresh"
-                ));
+            self.refresh_due = PASSING.contains(&status_name(status));
+            if status == StatusCode::BadUserAccessDenied {
+                problems.push(
+                    "this user may not call ConditionRefresh, so alarms that are already active do not arrive".into(),
+                );
             }
         }
         reporter.status.set(Topic::Events, problems);
@@ -94,9 +94,13 @@ impl EventItems {
         // Not every server tells of an overflow, so a full queue counts as one.
         item.in_batch += 1;
         let kind = item.selection.kind(&values);
-        if kind == Kind::Overflow || item.in_batch == item.queue_size && (is_backlog || item.queue_size > 1) {
+        if kind == Kind::Overflow || item.in_batch == item.queue_size && may_overflow(item.queue_size, is_backlog) {
+            // An alarm that was dropped may still be active. But a refresh that overflows would do so again.
+            self.refresh_due |= is_backlog;
             reporter.alarms.cancel_refresh(name);
-            reporter.status.gap(&format!("the server's queue for the events `{name}` overflowed"));
+            reporter
+                .status
+                .gap(&format!("the server's queue for the events `{name}` was full, and may have overflowed"));
         }
         match kind {
             Kind::Ordinary => {}

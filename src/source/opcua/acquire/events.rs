@@ -108,14 +108,15 @@ impl Selection {
         let mut own = self.own(values).skip(2);
         let (Value::Bytes(event_id), Value::Bool(retained)) = (own.next()?, own.next()?) else { return None };
         let identity = Value::Array(own.cloned().collect()).to_json();
-        Some(Alarm { identity, event_id: event_id.to_vec(), retained: *retained })
+        Some(Alarm { identity, event_id: event_id.to_vec(), time: self.time(values), retained: *retained })
+    }
+
+    fn time(&self, values: &[Value]) -> Option<Timestamp> {
+        if let Some(Value::Time(time)) = self.own(values).nth(1) { Some(*time) } else { None }
     }
 
     pub fn interchange(&self, events: &Events, values: &[Value], now: Timestamp, trusts_time: bool) -> Interchange {
-        let time = match self.own(values).nth(1) {
-            Some(Value::Time(time)) if trusts_time => *time,
-            _ => now,
-        };
+        let time = self.time(values).filter(|_| trusts_time).unwrap_or(now);
         let value = |positions: &[Option<usize>; 2]| positions.iter().find_map(|position| value_at(values, *position));
         let fields = events.fields.iter().zip(&self.fields);
         let fields = fields.map(|((name, _), positions)| (name.clone(), value(positions).cloned().unwrap_or_default()));

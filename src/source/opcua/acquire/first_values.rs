@@ -2,21 +2,24 @@
 //!
 //! They bear the times of their last changes and come one after another, but they are one picture of the
 //! plant: a condition must not see half of it. So the picture is taken once the last node has its first
-//! value, with the values that the others have by then.
+//! value, with the values that the others have by then. A node that is so late that others have had changes
+//! meanwhile is left out of the picture, so that those changes are not lost.
 
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
 use super::Change;
-use super::batch::LOST;
+use super::batch::{LOST, Moment};
 use crate::value::{Quality, Reading};
 
 pub struct FirstValues {
     picture: Vec<Option<Reading>>,
     missing: usize,
     /// The events since the newest first value.
-    later: Vec<Vec<Change>>,
+    later: Vec<Moment>,
+    /// The server has been through its queues once, so any first value from now on is late.
+    is_late: bool,
     /// How long after the newest first value the other nodes have been sampled again.
     settling: Option<Duration>,
     newest: Option<Timestamp>,
@@ -28,21 +31,37 @@ impl FirstValues {
     /// Gives up on the rest when no first value has come for `patience`.
     pub fn new(items: usize, settling: Option<Duration>, patience: Duration, now: Instant) -> Self {
         let (picture, later) = (vec![None; items], Vec::new());
-        Self { picture, missing: items, later, settling, newest: None, patience, deadline: now + patience }
+        Self {
+            picture,
+            missing: items,
+            later,
+            is_late: false,
+            settling,
+            newest: None,
+            patience,
+            deadline: now + patience,
+        }
     }
 
-    pub fn take(&mut self, event: Vec<Change>, now: Instant) {
-        let time = event.iter().map(|(_, reading)| reading.time).max().flatten();
-        if event.iter().any(|change| self.is_first(change)) {
-            self.newest = time;
+    pub fn take(&mut self, event: Moment, now: Instant) {
+        let has_first = event.changes.iter().any(|change| self.is_first(change));
+        if has_first && (!self.is_late || self.later.is_empty()) {
+            self.newest = event.sampled;
             self.wait_again(now);
             std::mem::take(&mut self.later).into_iter().for_each(|earlier| self.paint(earlier));
             self.paint(event);
-        } else if self.later.is_empty() && self.is_settling_at(time) {
+        } else if self.later.is_empty() && self.is_settling_at(event.sampled) {
             self.paint(event);
         } else {
+            if has_first {
+                self.deadline = now;
+            }
             self.later.push(event);
         }
+    }
+
+    pub fn end_batch(&mut self) {
+        self.is_late = true;
     }
 
     /// A gateway says "not read yet" until it has reached its device.
@@ -55,8 +74,8 @@ impl FirstValues {
         self.settling.is_some_and(|settling| since.is_none_or(|since| since <= settling))
     }
 
-    fn paint(&mut self, event: Vec<Change>) {
-        for change in event {
+    fn paint(&mut self, event: Moment) {
+        for change in event.changes {
             let is_first = self.is_first(&change);
             self.missing -= usize::from(is_first);
             if is_first || self.picture[change.0].is_some() {
@@ -74,10 +93,10 @@ impl FirstValues {
         self.missing == 0 || now >= self.deadline
     }
 
-    /// A reading for every item, and then the events since.
-    pub fn finish(self) -> impl Iterator<Item = Vec<Change>> {
+    /// A reading for every item, and the events since.
+    pub fn finish(self) -> (Vec<Change>, Vec<Moment>) {
         let picture = self.picture.into_iter().map(|first| first.unwrap_or(Reading::bad(Quality::NOT_READ_YET)));
-        [picture.enumerate().collect()].into_iter().chain(self.later)
+        (picture.enumerate().collect(), self.later)
     }
 }
 
@@ -88,43 +107,59 @@ mod tests {
 
     const PATIENCE: Duration = Duration::from_secs(5);
 
-    /// The value is also its time, in seconds.
-    fn change(item: usize, value: i64) -> Change {
-        (item, Reading { time: Timestamp::from_second(value).ok(), ..Reading::good(Value::Int(value.into())) })
+    /// Each change is an item and a value, which is also the time in seconds.
+    fn event(changes: &[(usize, i64)]) -> Moment {
+        let sampled = Timestamp::from_second(changes[0].1).ok();
+        let changes = changes.iter().map(|&(item, value)| (item, Reading::good(Value::Int(value.into()))));
+        Moment { changes: changes.collect(), sampled }
+    }
+
+    fn without_item_1(value: i64) -> Vec<Change> {
+        [event(&[(0, value)]).changes, vec![(1, Reading::bad(Quality::NOT_READ_YET))]].concat()
     }
 
     #[test]
     fn the_picture_is_of_the_moment_when_every_item_has_a_value() {
         let now = Instant::now();
         let mut values = FirstValues::new(2, None, PATIENCE, now);
-        values.take(vec![change(0, 1), (1, Reading::bad(Quality::NOT_READ_YET))], now);
-        values.take(vec![change(0, 2)], now);
+        values.take(Moment { changes: without_item_1(1), sampled: None }, now);
+        values.take(event(&[(0, 2)]), now);
         assert!(!values.is_due(now));
-        values.take(vec![change(1, 2)], now);
-        values.take(vec![change(0, 3)], now);
+        values.take(event(&[(1, 2)]), now);
+        values.take(event(&[(0, 3)]), now);
         assert!(values.is_due(now));
-        assert_eq!(Vec::from_iter(values.finish()), [vec![change(0, 2), change(1, 2)], vec![change(0, 3)]]);
+        assert_eq!(values.finish(), (event(&[(0, 2), (1, 2)]).changes, vec![event(&[(0, 3)])]));
     }
 
     #[test]
     fn a_first_value_taken_between_two_samples_waits_for_the_others_to_be_sampled() {
         let now = Instant::now();
         let mut values = FirstValues::new(2, Some(Duration::from_secs(10)), PATIENCE, now);
-        for event in [vec![change(0, 10)], vec![change(1, 15)], vec![change(0, 20), change(1, 20)], vec![change(0, 30)]]
-        {
-            values.take(event, now);
+        for changes in [&[(0, 10)][..], &[(1, 15)], &[(0, 20), (1, 20)], &[(0, 30)]] {
+            values.take(event(changes), now);
         }
-        assert_eq!(Vec::from_iter(values.finish()), [vec![change(0, 20), change(1, 20)], vec![change(0, 30)]]);
+        assert_eq!(values.finish(), (event(&[(0, 20), (1, 20)]).changes, vec![event(&[(0, 30)])]));
     }
 
     #[test]
-    fn an_item_that_stays_silent_holds_the_others_only_for_a_while_and_loses_none_of_their_changes() {
+    fn an_item_that_is_late_costs_the_others_none_of_their_changes() {
         let now = Instant::now();
         let mut values = FirstValues::new(2, None, PATIENCE, now);
-        values.take(vec![change(0, 1)], now);
-        values.take(vec![change(0, 2)], now + PATIENCE);
+        for changes in [(0, 1), (0, 2), (1, 3)] {
+            values.take(event(&[changes]), now);
+            values.end_batch();
+        }
+        assert!(values.is_due(now));
+        assert_eq!(values.finish(), (without_item_1(1), vec![event(&[(0, 2)]), event(&[(1, 3)])]));
+    }
+
+    #[test]
+    fn an_item_that_stays_silent_holds_the_others_only_for_a_while() {
+        let now = Instant::now();
+        let mut values = FirstValues::new(2, None, PATIENCE, now);
+        values.take(event(&[(0, 1)]), now);
+        values.take(event(&[(0, 2)]), now + PATIENCE);
         assert!(values.is_due(now + PATIENCE));
-        let first = vec![change(0, 1), (1, Reading::bad(Quality::NOT_READ_YET))];
-        assert_eq!(Vec::from_iter(values.finish()), [first, vec![change(0, 2)]]);
+        assert_eq!(values.finish(), (without_item_1(1), vec![event(&[(0, 2)])]));
     }
 }

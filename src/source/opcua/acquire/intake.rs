@@ -4,13 +4,16 @@ use std::time::{Duration, Instant};
 
 use opcua::types::{NotificationMessage, ObjectId};
 
-use super::batch::{Batch, Released, Sampling};
+use super::backlog::Backlog;
+use super::batch::{Batch, Moment, Released, Sampling};
 use super::event_items::{self, EventItems};
 use super::first_values::FirstValues;
 use super::items::Items;
+use super::merge::Spacing;
 use super::monitor::Monitor;
 use super::terms::{Terms, is_longer, lost};
-use super::{Change, Reporter};
+use super::{LONGEST_SILENCE, Reporter, Topic};
+use crate::event::Sighting;
 use crate::source::opcua::Error;
 use crate::source::opcua::error::status_name;
 use crate::source::opcua::session::Session;
@@ -18,8 +21,6 @@ use crate::source::opcua::wire::{self, Sample};
 
 /// With slower sampling than this, the first event does not wait for a second sample.
 const LONGEST_SETTLING: Duration = Duration::from_secs(12);
-/// After a break, a server may first send what it had ready before it, and only then what it has queued since.
-const BACKLOG_BATCHES: u8 = 2;
 
 pub struct Intake {
     monitor: Monitor,
@@ -29,8 +30,7 @@ pub struct Intake {
     batch: Batch,
     /// Since when values have been held with no event made of them.
     pub held_since: Option<Instant>,
-    /// How many batches from now may hold values that waited on the server.
-    backlog_batches: u8,
+    pub backlog: Backlog,
     first_values: Option<FirstValues>,
     /// Messages that the server could not send again.
     messages_lost: u64,
@@ -58,7 +58,7 @@ impl Intake {
             tokio::time::sleep(settling).await;
         }
         let mut first_values = FirstValues::new(layout.items.len(), settling, patience, Instant::now());
-        first_values.take(failed, Instant::now());
+        first_values.take(Moment { changes: failed, sampled: None }, Instant::now());
         Ok(Self {
             monitor,
             items,
@@ -66,7 +66,7 @@ impl Intake {
             publishing: terms.publishing,
             batch: Batch::new(layout.items.len()),
             held_since: None,
-            backlog_batches: 0,
+            backlog: Backlog::new(terms.keep_alive + terms.publishing + LONGEST_SILENCE),
             first_values: Some(first_values),
             messages_lost: 0,
         })
@@ -79,12 +79,15 @@ impl Intake {
 
     /// Whether the tags show the server's state, with nothing waiting to be reported.
     pub fn is_current(&self, reporter: &Reporter) -> bool {
-        self.first_values.is_none() && self.batch.is_empty() && !reporter.table.is_hidden()
+        self.first_values.is_none()
+            && self.batch.is_empty()
+            && !self.backlog.is_expected()
+            && !reporter.table.is_hidden()
     }
 
     /// The server could not publish for a while, so values may have waited in its queues.
     pub fn expect_backlog(&mut self) {
-        self.backlog_batches = BACKLOG_BATCHES;
+        self.backlog.expect();
         self.first_values.iter_mut().for_each(|first_values| first_values.wait_again(Instant::now()));
     }
 
@@ -110,7 +113,7 @@ impl Intake {
             samples.into_iter().partition(|(handle, _)| event_items::HANDLES.contains(handle));
         self.items.take(&self.monitor, session, samples)?.into_iter().for_each(|arrival| self.batch.add(arrival));
         for (handle, sample) in events {
-            self.events.take(reporter, handle, sample, self.backlog_batches > 0).await;
+            self.events.take(reporter, handle, sample, self.backlog.is_expected()).await;
         }
         if !self.batch.is_empty() {
             self.held_since.get_or_insert_with(Instant::now);
@@ -149,13 +152,15 @@ impl Intake {
         // A server that publishes each sample at once sends one sample in a batch, whatever its timestamps are.
         let is_one_sample = !is_backlog && !is_longer(self.publishing, interval.min(self.publishing));
         // A little under the interval, since samples are not evenly spaced.
-        Sampling { span: if is_one_sample { Duration::MAX } else { interval - interval / 10 }, is_backlog }
+        let span = if is_one_sample { Duration::MAX } else { interval - interval / 10 };
+        Sampling { spacing: Spacing { span, pause: interval / 10 }, is_backlog }
     }
 
     /// The server has more to send. Reports what is whole all the same.
     pub async fn report_older(&mut self, reporter: &mut Reporter<'_>) {
         if let Some(released) = self.batch.release_older(self.sampling(true)) {
             self.held_since = Some(Instant::now());
+            self.backlog.expect();
             self.report(reporter, released).await;
             self.report_first_values(reporter).await;
         }
@@ -163,11 +168,12 @@ impl Intake {
 
     /// The server has nothing more to send. Says whether all that it has sent is now reported.
     pub async fn report_all(&mut self, session: &Session, reporter: &mut Reporter<'_>) -> Result<bool, Error> {
-        let released = self.batch.release_all(self.sampling(self.backlog_batches > 0));
+        let released = self.batch.release_all(self.sampling(self.backlog.is_expected()));
         self.held_since = None;
-        self.backlog_batches = self.backlog_batches.saturating_sub(1);
-        self.events.end_batch();
+        reporter.status.set(Topic::Backlog, Vec::new());
         self.report(reporter, released).await;
+        self.backlog.end_batch();
+        self.events.end_batch();
         // They may have held the only news of a node, and only a new subscription tells every value again.
         if self.messages_lost > 0 {
             return Err(Error::Outdated(format!("the server no longer had {} of its messages", self.messages_lost)));
@@ -184,21 +190,27 @@ impl Intake {
         if let Some(item) = released.overflowed {
             reporter.status.gap(&self.items.explain_overflow(reporter.layout, item));
         }
-        match &mut self.first_values {
-            Some(first_values) => released.for_each(|event| first_values.take(event, Instant::now())),
-            None => report_each(reporter, released).await,
+        if let Some(first_values) = &mut self.first_values {
+            return released.for_each(|event| first_values.take(event, Instant::now()));
+        }
+        let is_complete = released.is_complete;
+        for Moment { changes, sampled } in released {
+            let then = sampled.filter(|_| self.backlog.is_expected()).and_then(|time| self.backlog.instant_of(time));
+            // The sample before this one showed no change, which may end a `for` that this one would break off.
+            if let Some(before) = then.filter(|_| is_complete).and_then(|then| then.checked_sub(self.items.sampling)) {
+                reporter.report_unchanged(Sighting::Earlier(before)).await;
+            }
+            reporter.report_seen(changes, false, then.map_or(Sighting::Now, Sighting::Earlier)).await;
         }
     }
 
     async fn report_first_values(&mut self, reporter: &mut Reporter<'_>) {
+        self.first_values.iter_mut().for_each(FirstValues::end_batch);
         if let Some(first_values) = self.first_values.take_if(|first_values| first_values.is_due(Instant::now())) {
-            report_each(reporter, first_values.finish()).await;
+            let (picture, later) = first_values.finish();
+            for changes in [picture].into_iter().chain(later.into_iter().map(|event| event.changes)) {
+                reporter.report(changes, false).await;
+            }
         }
-    }
-}
-
-async fn report_each(reporter: &mut Reporter<'_>, events: impl Iterator<Item = Vec<Change>>) {
-    for event in events {
-        reporter.report(event, false).await;
     }
 }

@@ -197,7 +197,13 @@ impl Items {
                 Quality::Bad("BadNodeIdUnknown") | Sample::MISFIT | Sample::UNDEFINED => self.broken.insert(item),
                 _ => self.broken.remove(&item),
             };
-            arrivals.push(Arrival { item, reading, overflow: sample.overflow, queue_size: monitored.queue_size });
+            arrivals.push(Arrival {
+                item,
+                reading,
+                sampled: sample.sampled,
+                overflow: sample.overflow,
+                queue_size: monitored.queue_size,
+            });
         }
         Ok(arrivals)
     }
@@ -208,7 +214,9 @@ impl Items {
         if self.monitored[item].is_some_and(|monitored| monitored.queue_size <= 1) {
             format!("the server keeps only the newest value of {node} while the agent is away. Use a handshake")
         } else {
-            format!("the server's queue for {node} overflowed. Raise `queue_size`, or use a handshake")
+            format!(
+                "the server's queue for {node} was full, and may have overflowed. Raise `queue_size`, or use a handshake"
+            )
         }
     }
 }

@@ -1,8 +1,9 @@
 //! Divides values that are sorted by time into events. No I/O.
 //!
 //! A server samples many nodes at one moment, and only the states after whole samples are known to have
-//! existed. It does not say which values it sampled together, so an event takes as many as one sample could
-//! hold, and then ends at the longest pause between two of them.
+//! existed. It does not say which values it sampled together. So, going back from the newest value, an event
+//! takes as many as one sample could hold, and begins after a pause. A value that lies between two samples thus
+//! joins the later one, where it still stands. In the earlier one, other nodes may have moved on unseen.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -28,30 +29,44 @@ impl Place {
         }
     }
 
+    pub fn time(self) -> Option<jiff::Timestamp> {
+        jiff::Timestamp::from_nanosecond(self.nanosecond.into()).ok().filter(|_| self.nanosecond != 0)
+    }
+
     fn since(self, earlier: Self) -> (Duration, u32) {
         (Duration::from_nanos(self.nanosecond.abs_diff(earlier.nanosecond)), self.turn.abs_diff(earlier.turn))
     }
 }
 
-/// The position after the last value of each event. No event has a node twice, or lasts as long as `span`.
-pub fn event_ends(values: &[(ItemIndex, Place)], span: Duration) -> Vec<usize> {
-    let (mut ends, mut start) = (Vec::new(), 0);
-    let mut last_position = HashMap::with_capacity(values.len().min(1 << 16));
-    for (position, &(item, place)) in values.iter().enumerate() {
-        let earlier = last_position.insert(item, position);
-        while start < position {
-            let cut_after = match earlier {
-                Some(earlier) if earlier >= start => earlier,
-                _ if place.since(values[start].1).0 >= span => start,
+/// How the values of a batch were taken.
+#[derive(Clone, Copy, Debug)]
+pub struct Spacing {
+    /// An event lasts less than this.
+    pub span: Duration,
+    /// The values of one sample are closer together than this.
+    pub pause: Duration,
+}
+
+/// The position after the last value of each event. No event has a node twice.
+pub fn event_ends(values: &[(ItemIndex, Place)], spacing: Spacing) -> Vec<usize> {
+    let mut ends = Vec::from_iter((!values.is_empty()).then_some(values.len()));
+    let mut next_position = HashMap::with_capacity(values.len().min(1 << 16));
+    let mut end = values.len();
+    for (position, &(item, place)) in values.iter().enumerate().rev() {
+        let next = next_position.insert(item, position);
+        while position + 1 < end {
+            let last_cut = match next {
+                Some(next) if next < end => next,
+                _ if place.since(values[end - 1].1).0 >= spacing.span => end - 1,
                 _ => break,
             };
-            // Of equal pauses this takes the last.
-            let pause_before = |cut: &usize| values[*cut].1.since(values[cut - 1].1);
-            start = (cut_after + 1..=position).max_by_key(pause_before).unwrap_or(position);
-            ends.push(start);
+            // The first clear pause, or else the longest.
+            let pause_before = |cut: &usize| values[*cut].1.since(values[cut - 1].1).min((spacing.pause, 0));
+            end = (position + 1..=last_cut).rev().max_by_key(pause_before).unwrap_or(last_cut);
+            ends.push(end);
         }
     }
-    ends.extend((!values.is_empty()).then_some(values.len()));
+    ends.reverse();
     ends
 }
 
@@ -62,7 +77,8 @@ mod tests {
     /// Each value is a node and a time in milliseconds. An event may last under 100 ms.
     fn ends(values: &[(ItemIndex, i64)]) -> Vec<usize> {
         let placed = |&(item, time)| (item, Place::of(jiff::Timestamp::from_millisecond(time).ok(), None));
-        event_ends(&values.iter().map(placed).collect::<Vec<_>>(), Duration::from_millis(100))
+        let spacing = Spacing { span: Duration::from_millis(100), pause: Duration::from_millis(10) };
+        event_ends(&values.iter().map(placed).collect::<Vec<_>>(), spacing)
     }
 
     #[test]
@@ -71,12 +87,17 @@ mod tests {
     }
 
     #[test]
-    fn a_node_that_repeats_ends_the_event_at_the_longest_pause_since_its_last_value() {
-        assert_eq!(ends(&[(0, 0), (1, 40), (2, 41), (3, 60), (1, 61), (2, 62)]), [3, 6]);
+    fn a_value_between_two_samples_of_a_fast_node_joins_the_later() {
+        assert_eq!(ends(&[(0, 0), (2, 1), (1, 20), (0, 99)]), [2, 4]);
     }
 
     #[test]
-    fn an_event_that_would_last_too_long_ends_at_its_longest_pause() {
+    fn a_server_that_pauses_within_a_sample_does_not_split_it() {
+        assert_eq!(ends(&[(0, 0), (1, 50), (2, 51), (0, 70), (1, 120), (2, 121)]), [3, 6]);
+    }
+
+    #[test]
+    fn an_event_that_would_last_too_long_begins_after_a_pause() {
         assert_eq!(ends(&[(0, 0), (1, 5), (2, 95), (3, 99), (4, 104)]), [2, 5]);
         assert_eq!(ends(&[(0, 0), (1, 60), (2, 61), (3, 500)]), [3, 4]);
     }

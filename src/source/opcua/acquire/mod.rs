@@ -5,6 +5,7 @@
 
 mod acknowledgements;
 mod alarms;
+mod backlog;
 mod batch;
 mod event_items;
 mod events;

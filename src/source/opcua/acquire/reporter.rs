@@ -2,11 +2,14 @@
 //!
 //! The table counts an event as reported once it is made. So nothing here may be cancelled, except to stop.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::alarms::Alarms;
 use super::table::Table;
 use super::{Change, Layout, Status, Topic, explain_quality};
+use crate::event::{Event, Sighting};
 use crate::source::opcua::session::Session;
 use crate::source::{Link, Report};
 use crate::value::Quality;
@@ -27,9 +30,26 @@ impl<'a> Reporter<'a> {
     }
 
     pub(super) async fn report(&mut self, changes: Vec<Change>, polled: bool) {
+        self.report_seen(changes, polled, Sighting::Now).await;
+    }
+
+    pub(super) async fn report_seen(&mut self, changes: Vec<Change>, polled: bool, sighting: Sighting) {
         if let Some(event) = self.table.take(changes, polled, Timestamp::now()) {
-            self.link.report(Report::Event(event)).await;
+            self.link.report(Report::Event(Event { sighting, ..event })).await;
         }
+    }
+
+    /// Tells only how long the values that were last reported are known to have stood.
+    pub async fn report_unchanged(&self, sighting: Sighting) {
+        if !self.table.is_hidden() {
+            let age = if let Sighting::Earlier(then) = sighting { then.elapsed() } else { Duration::ZERO };
+            let event = Event::new(None, Timestamp::now() - age, false, Vec::new());
+            self.link.report(Report::Event(Event { sighting, ..event })).await;
+        }
+    }
+
+    pub fn note_server_start(&mut self, session: &Session) {
+        self.table.note_server_start(session.ticket.started.and_then(|time| Timestamp::from_millisecond(time).ok()));
     }
 
     /// Reads back which alarms were taken before the agent started.

@@ -23,6 +23,7 @@ pub enum Topic {
     Connection,
     Gap,
     Heartbeat,
+    Backlog,
     Terms,
     Revised,
     Tags,

@@ -37,8 +37,6 @@ pub struct Subscription {
     /// How long values count as current without a word from the server.
     trust: Duration,
     heard: Instant,
-    /// When the server sent its last message, in ticks of its own clock. `None` before the first.
-    last_sent: Option<i64>,
 }
 
 struct Message {
@@ -81,7 +79,6 @@ impl Subscription {
             publishes_ahead: PUBLISHES_AHEAD,
             trust: timeout + terms.keep_alive.min(LONGEST_SILENCE),
             heard: Instant::now(),
-            last_sent: None,
         })
     }
 
@@ -116,13 +113,15 @@ impl Subscription {
                 let (request, switches) = (self.publish_request(session).await, pace.switches);
                 publishes.push(session.channel.call_patiently(request.into()).map(move |answer| (answer, switches)));
             }
-            let wake_at = pace.check_at.min(pace.tick.due).min(self.heard + LONGEST_SILENCE);
+            // A tick that falls due while values are held comes right after them.
+            let tick_at = (accepts && self.intake.is_current(reporter)).then_some(pace.tick.due);
+            let wake_at = [pace.check_at, self.heard + LONGEST_SILENCE].into_iter().chain(tick_at).min();
             let (answer, switches) = tokio::select! {
                 biased;
                 Some(answer) = publishes.next() => answer,
                 error = session.channel.ended() => return Err(error),
                 Ok(()) = accepting.changed() => continue,
-                () = sleep_until(Some(wake_at)) => {
+                () = sleep_until(wake_at) => {
                     self.mind_silence(session, &mut pace).await?;
                     continue;
                 }
@@ -167,8 +166,11 @@ impl Subscription {
         let now = Instant::now();
         if self.intake.held_since.is_some_and(|since| now >= since + self.trust) && !reporter.table.is_hidden() {
             reporter.report_outage(Quality::STALE).await;
+            let advice = "the server's changes take too long to come, so its tags are bad meanwhile. If this lasts, \
+                          lengthen `poll` or read fewer tags";
+            reporter.status.set(Topic::Backlog, vec![advice.into()]);
         }
-        if pace.tick.fire(now).is_some() && accepts && self.intake.is_current(reporter) && now < self.stale_at() {
+        if accepts && self.intake.is_current(reporter) && pace.tick.fire(now).is_some() && now < self.stale_at() {
             reporter.report(Vec::new(), true).await;
         }
         Ok(())
@@ -219,7 +221,9 @@ impl Subscription {
         was_publishing: bool,
     ) -> Result<(), Error> {
         self.heard = Instant::now();
-        self.mind_delay(answer.response_header.timestamp.ticks());
+        if let Some(sent) = wire::time(answer.response_header.timestamp.ticks()) {
+            self.intake.backlog.note_message(sent, self.heard);
+        }
         self.sequence.set_available(answer.available_sequence_numbers.unwrap_or_default());
         let (body, is_last) = (answer.notification_message, !answer.more_notifications);
         let number = body.sequence_number;
@@ -232,16 +236,9 @@ impl Subscription {
         self.catch_up(session, reporter).await?;
         if is_keep_alive && is_last && was_publishing && self.sequence.is_next(number) {
             self.report_all(session, reporter).await?;
+            self.intake.backlog.end();
         }
         Ok(())
-    }
-
-    /// A server that was silent for longer than it may be had no Publish request to answer.
-    fn mind_delay(&mut self, sent: i64) {
-        let ticks = self.last_sent.replace(sent).map_or(0, |last| sent.abs_diff(last));
-        if Duration::from_micros(ticks / 10) > self.terms.keep_alive + self.terms.publishing + LONGEST_SILENCE {
-            self.intake.expect_backlog();
-        }
     }
 
     async fn catch_up(&mut self, session: &Session, reporter: &mut Reporter<'_>) -> Result<(), Error> {

@@ -3,16 +3,19 @@
 //! An outage makes every tag bad but keeps the raw readings: a subscription that comes back does not send
 //! unchanged values again. The first event after it restores them, along with its own changes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Change, ItemIndex, Layout};
 use crate::catalog::TagIndex;
-use crate::event::Event;
+use crate::event::{Event, Sighting};
 use crate::packed::Packed;
 use crate::source::tag::{Latest, Timestamps};
 use crate::value::{Quality, Reading};
+
+/// A server stamps the values that it starts with within this time.
+const STARTING: SignedDuration = SignedDuration::from_secs(60);
 
 pub struct Table<'a> {
     layout: &'a Layout<'a>,
@@ -22,12 +25,30 @@ pub struct Table<'a> {
     hidden: bool,
     /// Tags that are bad for a cause of their own.
     bad: BTreeSet<TagIndex>,
+    server_started: Option<Timestamp>,
+    /// For items with `each_write`: the timestamp of the first value since the server started.
+    first_stamps: HashMap<ItemIndex, Timestamp>,
 }
 
 impl<'a> Table<'a> {
     pub fn new(layout: &'a Layout<'a>) -> Self {
         let raw = vec![Packed::new(&Reading::bad(Quality::NOT_READ_YET)); layout.items.len()];
-        Self { layout, raw, reported: Latest::new(layout.settings().tags.len()), hidden: true, bad: BTreeSet::new() }
+        let (reported, bad) = (Latest::new(layout.settings().tags.len()), BTreeSet::new());
+        Self { layout, raw, reported, hidden: true, bad, server_started: None, first_stamps: HashMap::new() }
+    }
+
+    pub fn note_server_start(&mut self, started: Option<Timestamp>) {
+        if std::mem::replace(&mut self.server_started, started) != started {
+            self.first_stamps.clear();
+        }
+    }
+
+    /// A server that restarts gives its old values new timestamps, which must not count as writes.
+    fn is_stamped_by_start(&mut self, item: ItemIndex, reading: &Reading) -> bool {
+        let (Some(started), Some(time), Quality::Good) = (self.server_started, reading.time, reading.quality) else {
+            return false;
+        };
+        *self.first_stamps.entry(item).or_insert(time) == time && time.duration_since(started).abs() <= STARTING
     }
 
     pub fn is_hidden(&self) -> bool {
@@ -50,10 +71,13 @@ impl<'a> Table<'a> {
     pub fn take(&mut self, changes: Vec<Change>, polled: bool, now: Timestamp) -> Option<Event> {
         let (mut touched, mut time) = (Vec::new(), None);
         for (item, mut reading) in changes {
-            if self.layout.settings().shared.timestamps == Timestamps::Agent {
+            let each_write = self.layout.items[item].each_write;
+            if self.layout.settings().shared.timestamps == Timestamps::Agent
+                || each_write && self.is_stamped_by_start(item, &reading)
+            {
                 reading.time = None;
             }
-            let is_written = self.layout.items[item].each_write && self.raw[item].reading().time != reading.time;
+            let is_written = each_write && self.raw[item].reading().time != reading.time;
             if is_written || self.raw[item].is_changed_by(&reading) {
                 touched.extend(&self.layout.items[item].dependents);
                 time = time.max(reading.time);
@@ -65,12 +89,7 @@ impl<'a> Table<'a> {
             touched = (0..self.layout.tags.len()).collect();
         }
         let changes: Vec<_> = touched.into_iter().filter_map(|position| self.refresh(position)).collect();
-        (polled || shown || !changes.is_empty()).then(|| Event {
-            unit: None,
-            time: time.unwrap_or(now),
-            polled,
-            changes,
-        })
+        (polled || shown || !changes.is_empty()).then(|| Event::new(None, time.unwrap_or(now), polled, changes))
     }
 
     fn refresh(&mut self, position: usize) -> Option<(TagIndex, Reading)> {
@@ -95,7 +114,7 @@ impl<'a> Table<'a> {
         let changes = tags.filter(|tag| self.reported.update(*tag, &bad)).map(|tag| (tag, bad.clone())).collect();
         self.hidden = true;
         self.bad.clear();
-        Event { unit: None, time: now, polled: true, changes }
+        Event { sighting: Sighting::Pending, ..Event::new(None, now, true, changes) }
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use opcua::types::{AttributeId, DataValue, NodeId, ObjectId, ReferenceTypeId, StructureDefinition, Variant};
 
-use super::Session;
+use super::{Definitions, Namespaces, Session};
 use crate::source::opcua::Error;
 use crate::source::opcua::error::{unless_absent, unless_fault};
 use crate::source::opcua::wire::{self, Decoded, Definition, Sample, Structure, Type, Types};
@@ -23,6 +23,12 @@ const MOST_SUPERTYPES: usize = 32;
 const MOST_ROUNDS: usize = 8;
 /// A server that is busy for a moment is asked once more after this long, since a queued value comes only once.
 const SECOND_TRY_AFTER: Duration = Duration::from_millis(100);
+
+/// What a session has learnt, without its connection.
+pub struct Legacy {
+    namespaces: Namespaces,
+    definitions: Definitions,
+}
 
 impl Session {
     /// Decodes `body`, and says in each sample's `definition` how far its structures can be believed.
@@ -77,10 +83,13 @@ impl Session {
         lock(&self.definitions).revision
     }
 
-    /// For a session that goes on with the subscription of `earlier`, whose queued values may be of old forms.
-    pub fn inherit_definitions(&self, earlier: &Self) {
-        let mut definitions = std::mem::take(&mut *lock(&earlier.definitions));
-        if !self.namespaces().starts_with(&earlier.namespaces()) {
+    pub fn into_legacy(self) -> Legacy {
+        Legacy { namespaces: self.namespaces(), definitions: std::mem::take(&mut lock(&self.definitions)) }
+    }
+
+    /// For a session that goes on with an earlier one's subscription, whose queued values may be of old forms.
+    pub fn inherit(&self, Legacy { namespaces, mut definitions }: Legacy) {
+        if !self.namespaces().starts_with(&namespaces) {
             definitions.forget();
         }
         *lock(&self.definitions) = definitions;

@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use attributes::value_of;
 use definitions::Definitions;
+pub use learn::Legacy;
 
 use super::Error;
 use super::error::{off_thread, status_name};

@@ -29,6 +29,8 @@ pub struct Sample {
     pub reading: Reading,
     /// The built-in type of the value, or 0 if there was none.
     pub builtin: u8,
+    /// When it was sampled, as near as the server says. Source timestamps may be of several devices' clocks.
+    pub sampled: Option<Timestamp>,
     /// The server dropped values beside this one.
     pub overflow: bool,
     /// The server says that this value, and those after it, follow a new definition.
@@ -54,7 +56,14 @@ impl Sample {
     const OVERSIZED: Quality = Quality::Bad("BadEncodingLimitsExceeded");
 
     fn of(reading: Reading) -> Self {
-        Self { reading, builtin: 0, overflow: false, structure_changed: false, definition: Definition::NotNeeded }
+        Self {
+            reading,
+            builtin: 0,
+            sampled: None,
+            overflow: false,
+            structure_changed: false,
+            definition: Definition::NotNeeded,
+        }
     }
 
     pub fn bad(quality: Quality) -> Self {
@@ -165,6 +174,10 @@ impl<'a> Decoder<'a> {
         self.take().map(u32::from_le_bytes)
     }
 
+    fn i64(&mut self) -> Option<i64> {
+        self.take().map(i64::from_le_bytes)
+    }
+
     fn length(&mut self) -> Option<usize> {
         shape::length(&mut self.rest)
     }
@@ -203,9 +216,9 @@ impl<'a> Decoder<'a> {
         let mask = self.byte()?;
         let (builtin, value) = self.when(mask & 0x01 != 0, Self::variant)?.unwrap_or_default();
         let status = self.when(mask & 0x02 != 0, Self::u32)?.unwrap_or(0);
-        let source_time = self.when(mask & 0x04 != 0, Self::take)?.and_then(time);
+        let source_time = self.when(mask & 0x04 != 0, Self::i64)?.and_then(time);
         self.when(mask & 0x10 != 0, Self::take::<2>)?;
-        let server_time = self.when(mask & 0x08 != 0, Self::take)?.and_then(time);
+        let server_time = self.when(mask & 0x08 != 0, Self::i64)?.and_then(time);
         self.when(mask & 0x20 != 0, Self::take::<2>)?;
         let (value, quality) = match status >> 30 {
             0 => (value, Quality::Good),
@@ -216,6 +229,7 @@ impl<'a> Decoder<'a> {
         let status = StatusCode::from(status);
         Some(Sample {
             builtin,
+            sampled: server_time.or(source_time),
             overflow: status.overflow(),
             structure_changed: status.structure_changed(),
             ..Sample::of(reading)
@@ -271,12 +285,12 @@ impl<'a> Decoder<'a> {
             5 => Value::Int(u16::from_le_bytes(self.take()?).into()),
             6 => Value::Int(i32::from_le_bytes(self.take()?).into()),
             7 => Value::Int(self.u32()?.into()),
-            8 => Value::Int(i64::from_le_bytes(self.take()?).into()),
+            8 => Value::Int(self.i64()?.into()),
             9 => Value::Int(u64::from_le_bytes(self.take()?).into()),
             10 => Value::F32(f32::from_le_bytes(self.take()?)),
             11 => Value::Float(f64::from_le_bytes(self.take()?)),
             12 | 16 => self.text()?,
-            13 => time(self.take()?).map_or(Value::Null, Value::Time),
+            13 => time(self.i64()?).map_or(Value::Null, Value::Time),
             14 => self.printed::<Guid>()?,
             // 26 to 31 are reserved, and to be read as byte strings (5.2.2.16).
             15 | 26..=31 => Value::Bytes(self.bytes()?.into()),
@@ -371,9 +385,9 @@ fn element_count(dimensions: &[u32]) -> Option<usize> {
 }
 
 /// Hundreds of nanoseconds since 1601. The two ends of the range mean "no time".
-fn time(bytes: [u8; 8]) -> Option<Timestamp> {
+pub fn time(ticks: i64) -> Option<Timestamp> {
     const UNIX_EPOCH: i64 = 116_444_736_000_000_000;
-    let ticks = Some(i64::from_le_bytes(bytes)).filter(|ticks| *ticks > 0)? - UNIX_EPOCH;
+    let ticks = Some(ticks).filter(|ticks| *ticks > 0)? - UNIX_EPOCH;
     Timestamp::new(ticks / 10_000_000, (ticks % 10_000_000) as i32 * 100).ok()
 }
 

@@ -19,7 +19,7 @@ use opcua::types::{
 };
 
 pub use channel::Channel;
-pub use decode::{Decoded, Definition, Sample, data_changes, events, read_results};
+pub use decode::{Decoded, Definition, Sample, data_changes, events, read_results, time};
 pub use framer::Protection;
 #[cfg(fuzzing)]
 pub use framer::fuzz;
