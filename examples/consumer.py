@@ -30,6 +30,15 @@ def store(database: sqlite3.Connection, envelope: dict[str, Any]) -> int:
     return seq
 
 
+def receipt(database: sqlite3.Connection, stream: str, last: int) -> str:
+    """With the uuid of the last message, an agent that was restored from a backup can tell that it is not its own."""
+    query = """SELECT uuid FROM messages
+               WHERE json_extract(envelope, '$.stream') = ? AND json_extract(envelope, '$.seq') = ?
+               ORDER BY id DESC LIMIT 1"""
+    found = last > 0 and database.execute(query, [stream, last]).fetchone()
+    return json.dumps({"stream": stream, "seq": last, "uuid": found[0] if found else None})
+
+
 def on_message(client: mqtt.Client, database: sqlite3.Connection, message: mqtt.MQTTMessage) -> None:
     try:
         payload = json.loads(message.payload)
@@ -37,7 +46,7 @@ def on_message(client: mqtt.Client, database: sqlite3.Connection, message: mqtt.
             envelopes = payload if isinstance(payload, list) else [payload]
             receipts = {(each["reply_to"], each["stream"]): store(database, each) for each in envelopes}
         for (topic, stream), last in receipts.items():
-            client.publish(topic, json.dumps({"stream": stream, "seq": last}))
+            client.publish(topic, receipt(database, stream, last))
     except (ValueError, KeyError, TypeError) as cause:
         logging.warning("a message on %s is not an envelope that asks for a receipt: %r", message.topic, cause)
 

@@ -7,12 +7,13 @@ use std::time::Instant;
 
 use super::lane::{Entry, Lane};
 use super::queue_clock::QueueClock;
+use super::regrouping::Regrouping;
 use super::{NEVER, Settings, sweep};
 use crate::clock::Now;
 use crate::message::{Message, Route};
 use crate::queue::{
-    self, Age, Change, Key, LaneId, LaneKind, LaneState, Ledger, Page, PageRequest, QueueName, Record, Saved, Shelf,
-    Stream,
+    self, Age, Change, Key, LaneId, LaneKind, LaneState, Ledger, Page, PageRequest, Position, QueueName, Record, Saved,
+    Shelf, Stream,
 };
 
 /// How much of a lane is kept in memory. There may be a resting lane for each notification.
@@ -26,6 +27,7 @@ pub struct Backlog {
     ids: BTreeMap<LaneKind, LaneId>,
     main: Vec<LaneId>,
     ledger: Ledger,
+    regrouping: Regrouping,
     clock: QueueClock,
     stored: u64,
     journal: u64,
@@ -40,7 +42,9 @@ pub struct Backlog {
 
 impl Backlog {
     pub fn new(settings: Arc<Settings>, saved: Saved, seed: u64, now: Now) -> Self {
+        let is_drained = saved.lanes.iter().all(|(_, lane)| lane.kind.queue() != QueueName::Main);
         let mut backlog = Self {
+            regrouping: Regrouping::new(saved.groups, &settings, is_drained),
             settings,
             lanes: BTreeMap::new(),
             ids: BTreeMap::new(),
@@ -180,7 +184,14 @@ impl Backlog {
             stream.last_seq += 1;
             stream.last_seq
         });
+        let main = self.main.iter().map(|id| &self.lanes[id]);
+        self.regrouping.note(self.ledger.next_position, &record.message, main);
         self.insert(self.first_lane(&record.message), record);
+    }
+
+    /// Whether an EOIO message must wait for older ones of its notification, which stand in another lane.
+    pub fn follows_another_lane(&self, position: Position, message: &Message) -> bool {
+        self.regrouping.must_wait(position, message, self.main.iter().map(|id| &self.lanes[id]))
     }
 
     fn first_lane(&self, message: &Message) -> LaneKind {
@@ -343,6 +354,7 @@ impl Backlog {
         if self.has_changes() {
             self.clock.stamp(&mut self.ledger);
             self.changes.push(Change::Ledger(self.ledger.clone()));
+            self.changes.extend(self.regrouping.take_change());
         }
         (self.ledger_changed, self.uncommitted) = (false, 0);
         let next = Vec::with_capacity(self.changes.len().min(1024));

@@ -35,7 +35,7 @@ impl Dispatch {
             let joins = record.message.route == message.route
                 && entry.state() == State::Ready
                 && self.bundles(record)
-                && !self.awaits_first_receipt(index, record)
+                && !(lane.is_eoio() && self.must_wait_in_order(index, lane, position))
                 && (!message.route.retain
                     || lane.is_eoio()
                     || members.last().is_none_or(|last| lane.head()[last].record.born < record.born))

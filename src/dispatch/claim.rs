@@ -93,7 +93,7 @@ impl Dispatch {
         if outlet.rations_claims() && lane.head().range(..position).next_back().is_some_and(is_elsewhere) {
             return None;
         }
-        if lane.under_way() > 0 && self.awaits_first_receipt(index, &entry.record) {
+        if self.must_wait_in_order(index, lane, position) {
             return None;
         }
         if entry.retry_at > self.backlog.age() {
@@ -106,6 +106,12 @@ impl Dispatch {
             return None;
         }
         self.claim_from(index, Key { lane: id, position })
+    }
+
+    /// Whether an EOIO message waits for more than the broker's answer to the one before it.
+    pub(super) fn must_wait_in_order(&self, outlet: usize, lane: &Lane, position: Position) -> bool {
+        self.awaits_consumer(outlet, lane, position)
+            || self.backlog.follows_another_lane(position, &lane.head()[&position].record.message)
     }
 
     fn can_go_soon(&self, entry: &Entry) -> bool {
@@ -200,8 +206,8 @@ impl Dispatch {
         if entry.poison {
             cargo.suspect_at_once();
         }
-        if cargo.eoio && self.outlets[outlet].destination.receipts.is_some() {
-            cargo.settled = self.stamp(&cargo);
+        if cargo.eoio {
+            cargo.settled = self.stamp(outlet, &cargo);
         }
         let id = self.outlets[outlet].session.claim(qos, cargo.clone());
         self.note_exchange(outlet, id);

@@ -17,6 +17,16 @@ use crate::queue::Record;
 pub struct Receipt {
     pub stream: String,
     pub seq: u64,
+    /// Of the message that it has stored as `seq`.
+    #[serde(default)]
+    uuid: serde_json::Value,
+}
+
+impl Receipt {
+    /// A consumer need not give one, and an older one may use the field for something else.
+    pub fn uuid(&self) -> Option<Uuid> {
+        self.uuid.as_str()?.parse().ok()
+    }
 }
 
 /// What delivery adds to a message.

@@ -50,12 +50,8 @@ impl Dispatch {
     pub fn resume(&mut self, notification: Option<&str>, new_stream: bool, author: Author) {
         self.backlog.ledger_mut().paused &= notification.is_some();
         self.release(|name, _| notification.is_none_or(|wanted| wanted == name));
-        for index in 0..self.backlog.ledger().streams.len() {
-            let id = self.backlog.random.u64(..);
-            let stream = &mut self.backlog.ledger_mut().streams[index];
-            if new_stream && stream.halted_by.take().is_some() {
-                stream.id = id;
-            }
+        if new_stream {
+            self.renew_halted_streams();
         }
         self.record_act(None, author, 0);
     }

@@ -54,6 +54,8 @@ pub struct Lane {
     pub receipt_wait: Option<Age>,
     /// Receipts have timed out, so only a few messages are sent until one comes.
     pub probing: bool,
+    /// One of its streams has a new id, so what is under way must be sent again before anything else is claimed.
+    pub starts_over: bool,
 }
 
 impl Lane {
@@ -71,6 +73,7 @@ impl Lane {
             turn: 0,
             receipt_wait: None,
             probing: false,
+            starts_over: false,
         }
     }
 
@@ -151,6 +154,16 @@ impl Lane {
         if self.head.remove(&position).is_some() {
             self.head_bytes -= size;
             self.ready.remove(&position);
+        }
+    }
+
+    /// The first message no longer lacks a receipt.
+    pub fn end_wait_for_receipt(&mut self) {
+        self.receipt_wait = None;
+        if std::mem::take(&mut self.probing)
+            && let Some(first) = self.head.values_mut().next()
+        {
+            first.record.last_error = None;
         }
     }
 

@@ -8,6 +8,7 @@ mod act;
 mod backlog;
 mod bundle;
 mod claim;
+mod confirmations;
 mod envelope;
 mod failure;
 mod hold;
@@ -18,6 +19,7 @@ mod poison;
 mod queue_clock;
 mod receipt;
 mod recovery;
+mod regrouping;
 mod reload;
 mod retained;
 mod room;
@@ -31,7 +33,6 @@ mod sweep;
 mod tests;
 mod urgency;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -50,6 +51,7 @@ use crate::message::{Message, Qos};
 use crate::mqtt::{Connection, Event};
 use crate::queue::{Age, Change, Fault, Page, PageRequest, Position, Record, Room, Saved};
 use backlog::Backlog;
+use confirmations::Confirmations;
 use last_values::LastValues;
 use outlet::{Cargo, Outlet};
 use retained::Retained;
@@ -63,8 +65,7 @@ pub struct Dispatch {
     outlets: Vec<Outlet>,
     retained: Retained,
     last_values: LastValues,
-    /// By stream id, the highest receipt since the start.
-    confirmed: BTreeMap<u64, u64>,
+    confirmations: Confirmations,
     sweep: Option<sweep::Sweep>,
     room: Room,
     disk: Room,
@@ -92,7 +93,7 @@ impl Dispatch {
             outlets: Vec::new(),
             retained: Retained::new(std::mem::take(&mut saved.retained)),
             last_values: LastValues::new(std::mem::take(&mut saved.last_values)),
-            confirmed: BTreeMap::new(),
+            confirmations: Confirmations::new(&saved.ledger.streams, std::mem::take(&mut saved.checkpoints)),
             sweep: None,
             room: Room::Enough,
             disk: Room::Enough,
@@ -118,6 +119,7 @@ impl Dispatch {
             self.backlog.ledger_mut().fault = None;
             self.backlog.update(key, |record| record.attempts = 0);
         }
+        self.withdraw_unconfirmed();
         self.enable_outlets();
     }
 
@@ -190,7 +192,7 @@ impl Dispatch {
                 Event::Complete(cargo) => self.handle_complete(outlet, &cargo),
                 Event::Arrived(arrival) => {
                     self.outlets[outlet].session.take(&arrival);
-                    self.handle_receipt(outlet, &arrival.publish.payload);
+                    self.handle_receipt(outlet, &arrival.publish);
                 }
             }
         }
@@ -253,6 +255,7 @@ impl Dispatch {
         changes.extend(self.outlets.iter_mut().filter_map(Outlet::begin_commit));
         self.retained.take_changes(self.backlog.stored() == 0, &mut changes);
         self.last_values.take_changes(&mut changes);
+        self.confirmations.take_changes(&mut changes);
         changes
     }
 

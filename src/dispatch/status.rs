@@ -158,6 +158,7 @@ impl Dispatch {
     fn trouble(&self, lane: &Lane, entry: &Entry) -> Option<(String, &'static str)> {
         const RESUME: &str = "run `plantpost resume AGENT` when it may go on";
         const REROUTE: &str = "correct the agent file, then run `plantpost queue reroute AGENT --all`";
+        const CONSUME: &str = "subscribe the consumer to this topic, or start the consumer; delivery resumes by itself";
         const DECIDE: &str = "if the consumer lacks it, run `plantpost queue retry AGENT UUID`; \
                               if it has it, `plantpost queue skip AGENT UUID`";
         const FIX: &str = "remove the cause and run `plantpost queue retry AGENT`, \
@@ -185,7 +186,7 @@ impl Dispatch {
         let accepted =
             matches!(entry.state(), State::Claimed(id) if outlet.exchange(id).is_some_and(|(it, _)| it.is_accepted()));
         let reason = record.last_error.as_deref().filter(|_| !accepted || lane.probing)?;
-        let advice = if lane.probing { "start the consumer; delivery resumes by itself" } else { FIX };
+        let advice = if lane.probing { CONSUME } else { FIX };
         Some((reason.into(), if record.in_doubt { DECIDE } else { advice }))
     }
 

@@ -29,12 +29,12 @@ impl Rig {
         self.0.connections().next().unwrap()
     }
 
-    /// The topic's first letter names the EOIO group, or is `-`.
+    /// The topic's first letter names the notification and its EOIO group, or is `-`.
     fn enqueue(&mut self, topic: &str, count: u32) {
         for message in (0..count).map(testing::message) {
             let eoio = (topic != "-").then(|| topic.into());
             let route = Route { topic: topic.into(), qos: Qos::AtLeastOnce, eoio, ..message.route.clone() };
-            self.0.enqueue(Message { route, ..message });
+            self.0.enqueue(Message { route, notification: topic.into(), ..message });
         }
     }
 

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Answer, Entry, Found, Key, LaneId, LaneState, Ledger, Name, Position, Query, Record, SavedSession, Scan};
+use super::{
+    Answer, Checkpoints, Entry, Found, Groups, Key, LaneId, LaneState, Ledger, Name, Position, Query, Record,
+    SavedSession, Scan,
+};
 use crate::change::TriggerChange;
 use crate::document::Note;
 
@@ -12,6 +15,8 @@ pub enum Change {
     Record(Key, Option<Record>),
     Lane(LaneId, Option<LaneState>),
     Ledger(Ledger),
+    Checkpoints(Checkpoints),
+    Groups(Groups),
     Session(Arc<str>, Option<SavedSession>),
     Retained((Arc<str>, Arc<str>), Option<Position>),
     /// By destination and topic, the newest retained message that was delivered.

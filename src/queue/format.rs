@@ -28,6 +28,9 @@ pub const RETAINED: u8 = b'f';
 pub const TRIGGER_LOG: u8 = b'g';
 /// Then the destination, NUL and the topic.
 pub const LAST_VALUE: u8 = b'h';
+/// These two are whole keys.
+pub const CHECKPOINTS: u8 = b'k';
+pub const GROUPS: u8 = b'l';
 /// Then the lane's id and the position.
 pub const RECORD: u8 = b'm';
 /// These two begin a [`super::Name`].

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Age, Key, LaneId, LaneKind, Page, Position, Record};
+use super::{Age, Groups, Key, LaneId, LaneKind, Page, Position, Record};
 use crate::message::Qos;
 use crate::mqtt::{PacketId, SavedMarkers};
 
@@ -27,7 +27,12 @@ pub struct Saved {
     /// The newest retained message that was delivered to each topic.
     pub last_values: Vec<Record>,
     pub triggers: Vec<(String, Vec<u8>)>,
+    pub checkpoints: Checkpoints,
+    pub groups: Groups,
 }
+
+/// By stream id, the first `seq` after each start, until the consumer has confirmed it.
+pub type Checkpoints = BTreeMap<u64, BTreeSet<u64>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
@@ -57,7 +62,7 @@ pub struct Stream {
     pub id: u64,
     pub last_seq: u64,
     pub queued: u64,
-    /// With receipts, the highest `seq` that was ever given a packet id.
+    /// No copy that a consumer could store has had a higher `seq`. Format 1 kept it only with receipts.
     pub highest_sent: u64,
     /// The `seq` of a receipt for a message that this queue never sent.
     pub halted_by: Option<u64>,

@@ -7,7 +7,7 @@ use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable, StorageBack
 use super::format::{self, Header};
 use super::{
     Change, Done, Entry, Error, Job, Key, LaneId, Page, PageRequest, Position, QueueName, Reading, Record, Saved,
-    triggers, write,
+    groups, triggers, write,
 };
 
 const ROWS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("plantpost");
@@ -122,6 +122,10 @@ fn load(rows: &Rows) -> Result<Saved, Error> {
         let (key, row) = row?;
         load_row(&mut saved, key.value(), row.value())?;
     }
+    if let Some(row) = rows.get(&[format::CHECKPOINTS][..])? {
+        saved.checkpoints = format::decode(row.value())?;
+    }
+    saved.groups = groups::load(rows, &saved)?;
     for &(lane, _) in saved.lanes.iter().filter(|(_, state)| state.kind.queue() == QueueName::Main) {
         let exchanges = saved.sessions.values().flat_map(|session| &session.exchanges);
         let claimed = exchanges.filter(|exchange| exchange.lane == lane).flat_map(|exchange| &*exchange.members);

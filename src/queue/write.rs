@@ -24,6 +24,8 @@ pub fn write(rows: &mut Table<'_>, changes: &[Change]) -> Result<(), Error> {
             Change::Trigger(state) => states.push(state),
             Change::Lane(id, lane) => put(rows, &key(format::LANE, &[&id.to_be_bytes()]), lane.as_ref())?,
             Change::Ledger(ledger) => put(rows, &[format::LEDGER], Some(ledger))?,
+            Change::Checkpoints(checkpoints) => put(rows, &[format::CHECKPOINTS], Some(checkpoints))?,
+            Change::Groups(groups) => put(rows, &[format::GROUPS], Some(groups))?,
             Change::Session(to, session) => {
                 put(rows, &key(format::SESSION, &[to.as_bytes()]), session.as_ref())?;
                 put(rows, &key(format::SESSION, &[to.as_bytes(), b"\0"]), session.as_ref().map(|it| &it.markers))?;

@@ -7,6 +7,7 @@ mod kills;
 mod links;
 mod operators;
 mod policies;
+mod regrouping;
 mod relay;
 mod reload;
 

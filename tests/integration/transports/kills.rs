@@ -6,9 +6,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::broker::{self, copy};
-use super::line::{COPIES, Line, RECEIPTS, assert_once_in_order, receive, wait_for_lines};
-use crate::support::agent::Ran;
-use crate::support::{Process, wait_until};
+use super::line::{COPIES, EXAMPLE_CONSUMER, Line, RECEIPTS, assert_once_in_order, receive, rows, wait_for_lines};
+use crate::support::{Process, python, wait_until};
 
 /// Each kill falls just after the consumer has stored something, while parts keep coming.
 fn kill_at_random(
@@ -75,15 +74,11 @@ fn receipts_work_through_kills_over_mqtt_3_1_1() {
 fn the_python_consumer_stores_once_in_order_through_kills() {
     let mut broker = broker::without_qos_2();
     let line = Line::new(&broker.url(), RECEIPTS, "bundle = { max_messages = 3 }");
-    let (root, database) = (Path::new(env!("CARGO_MANIFEST_DIR")), line.agent.folder().join("parts.db"));
-    let python = || Command::new(root.join("target/peers/bin/python"));
-    let mut consumer = python();
-    consumer.arg(root.join("examples/consumer.py")).args([&database]).args(["parts", "--port"]);
+    let (mut consumer, database) = (python(EXAMPLE_CONSUMER), line.agent.folder().join("parts.db"));
+    consumer.arg(&database).args(["parts", "--port"]);
     consumer.arg(line.url.rsplit(':').next().unwrap());
     let parts = kill_at_random(&line, &mut *broker, 12, &mut consumer, &database);
-    let dump = "import sqlite3, sys
-for row in sqlite3.connect(sys.argv[1]).execute('SELECT envelope FROM messages ORDER BY id'): print(row[0])";
-    assert_once_in_order(&Ran::of(python().args(["-c", dump]).arg(&database)).json_lines(), parts);
+    assert_once_in_order(&rows(&database), parts);
 }
 
 #[test]

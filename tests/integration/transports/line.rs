@@ -6,9 +6,11 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::modbus::peer::Peer;
+use crate::support::agent::Ran;
 use crate::support::{Agent, Process, plantpost, wait_until};
 
 pub const RECEIPTS: &str = "receipts = 'receipts'\nreceipt_timeout = '300ms'";
+pub const EXAMPLE_CONSUMER: &str = "../../examples/consumer.py";
 /// How many messages each part makes.
 pub const COPIES: u64 = 4;
 
@@ -111,4 +113,12 @@ pub fn wait_for_lines(path: &Path, count: u64) -> Vec<Value> {
     wait_until(&format!("{count} lines in {}", path.display()), || read().matches('\n').count() as u64 >= count);
     let whole = |line: &str| line.strip_suffix('\n').map(|line| serde_json::from_str(line).unwrap());
     read().split_inclusive('\n').filter_map(whole).collect()
+}
+
+/// The envelopes that a Python consumer has stored.
+pub fn rows(database: &Path) -> Vec<Value> {
+    let dump = "import sqlite3, sys
+for row in sqlite3.connect(sys.argv[1]).execute('SELECT envelope FROM messages ORDER BY id'): print(row[0])";
+    let python = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/peers/bin/python");
+    Ran::of(Command::new(python).args(["-c", dump]).arg(database)).json_lines()
 }

@@ -8,5 +8,6 @@ mod kills;
 mod line;
 mod receipts;
 mod receive;
+mod restores;
 mod secure;
 mod signatures;
