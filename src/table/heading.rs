@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 
 use super::looks::{
-    are_alike, data_in, has_digit, holds_other_delimiter, is_prose, is_units, is_value, names_over_values,
+    are_alike, data_in, has_digit, holds_other_delimiter, is_code, is_key, is_prose, is_units, is_value,
+    names_over_values,
 };
 use super::rows::Cursor;
 use super::{Fault, Heading, MOST_COLUMNS, Number, Options, Reading, Row, Rows};
@@ -123,10 +124,22 @@ impl<'a> Head<'a> {
         let Some(first) = self.rows.iter().position(|row| row.filled > 1) else { return Vec::new() };
         let mut lower = if options.skip_lines.is_none() { self.lower(first) } else { Vec::new() };
         lower.drain(..lower.len().saturating_sub(MOST_LOWER));
-        let proposals = [(first, self.first(first, options))].into_iter().chain(lower);
+        let mut upper = self.first(first, options);
+        if options.skip_lines.is_none() && lower.is_empty() {
+            upper.fault = upper.fault.or(self.code_over_text(first).map(|code| Fault::DataInHeading(code.into())));
+        }
+        let proposals = [(first, upper)].into_iter().chain(lower);
         // `Time, s;Force, N` is not divided at its commas.
         let is_miscut = |at: usize, it: &Proposal| it.is_prose && holds_other_delimiter(&self.rows[at], self.delimiter);
         proposals.filter(|(at, it)| options.delimiter.is_some() || !is_miscut(*at, it)).map(|(_, it)| it).collect()
+    }
+
+    /// The `S-17` of a row `Specimen;S-17` that stands over texts. It is more likely a key's value than a name.
+    fn code_over_text(&self, at: usize) -> Option<&str> {
+        let (row, cell) = (&self.rows[at], self.rows[at].cell(1));
+        let is_serial = is_code(cell) && cell.contains(['-', '/']) && cell.ends_with(|c: char| c.is_ascii_digit());
+        let has_text_below = self.below(at).count() > 1 && self.below(at).all(|below| !is_value(below.cell(1)));
+        (row.width == 2 && is_serial && !has_digit(row.cell(0)) && has_text_below).then_some(cell)
     }
 
     /// Where the caller has said which row is the heading, only a number that numbers no column speaks against it.
@@ -144,7 +157,7 @@ impl<'a> Head<'a> {
     }
 
     /// Any row of a table of texts has the looks of a heading. So a lower row is proposed only if something sets it
-    /// apart: values under its names, a gap or a title above it, or that all above it is prose.
+    /// apart: values under its names, a gap, a title or a key above it, or that all above it is prose.
     fn lower(&self, first: usize) -> Vec<(usize, Proposal)> {
         let is_double_spaced = self.rows.len() > first + 2 && self.rows[first + 1..].iter().all(|row| row.follows_gap);
         let (mut proposals, mut has_pairs, mut has_titles) = (Vec::new(), false, false);
@@ -167,7 +180,8 @@ impl<'a> Head<'a> {
             let data = self.below(at).find(|row| !is_units(row));
             let heads_values = !is_units(row) && data.is_some_and(|data| !names_over_values(row, data).is_empty());
             let follows_title = above.count == 1 && !has_digit(above.cell(0));
-            if heads_values || follows_title || (row.follows_gap && !is_double_spaced) {
+            let follows_key = is_key(above) && !is_key(row);
+            if heads_values || follows_title || follows_key || (row.follows_gap && !is_double_spaced) {
                 proposals.push((at, Proposal { heads_values, follows_pairs: true, ..self.proposal(at) }));
             } else if !has_pairs && !is_prose && above.filled > 1 && !is_units(row) && proposals.is_empty() {
                 proposals.push((at, Proposal { follows_pairs: true, ..self.proposal(at) }));

@@ -45,6 +45,11 @@ pub fn is_units(row: &Row) -> bool {
     !row.texts().any(is_value) && 2 * row.texts().filter(|cell| is_unit(cell)).count() >= row.filled
 }
 
+/// `Operator:;Ann`. In a heading whose names end in colons, the second name has one too.
+pub fn is_key(row: &Row) -> bool {
+    row.width == 2 && row.cell(0).ends_with([':', '=']) && !row.cell(1).ends_with([':', '='])
+}
+
 /// The cell which shows that `row` is data and no heading. `below` is the next row.
 pub fn data_in<'a>(row: &'a Row, below: Option<&Row>) -> Option<&'a str> {
     if let Some(value) = row.texts().find(|cell| is_value(cell)).filter(|_| !has_numbered_columns(row)) {

@@ -162,6 +162,19 @@ fn a_file_with_two_readings_is_suspended_with_both_and_the_key_that_settles_it()
 }
 
 #[test]
+fn keys_and_values_right_above_two_columns_of_text_are_not_its_rows() {
+    let table = "who;verdict\nAnn;ok\nBo;fail\n";
+    for above in ["Operator:;Eve\nRig:;left\n", "Operator =;Eve\nRig =;left\n", "Specimen;S-17\nOperator;Eve\n"] {
+        let text = format!("{above}{table}");
+        read("", &text).is(0, &["`skip_lines`"]);
+        read(&csv("skip_lines = 2"), &text).is(2, &[]);
+    }
+    for heading in ["who;verdict", "who:;verdict:", "who;T1"] {
+        read("", format!("{heading}\nAnn;ok\nBo;fail\n")).is(2, &[]);
+    }
+}
+
+#[test]
 fn a_file_that_is_not_one_table_under_a_heading_delivers_nothing() {
     for (text, reason) in [
         ("A17,ok\nA18,ok\n", "name the `columns`"),
