@@ -55,7 +55,7 @@ impl Look<'_> {
         }
         self.commit_request(request);
         if is_record {
-            self.forget_steps();
+            self.end_turn();
         }
         Ok(())
     }

@@ -55,13 +55,6 @@ impl Past {
             None => {}
         }
     }
-
-    /// Makes the present value the one to look back to. Returns whether it was another.
-    pub fn mark(&mut self) -> bool {
-        let Some((value, _)) = self.current.as_ref().filter(|(value, _)| *value != self.previous) else { return false };
-        self.previous = value.clone();
-        true
-    }
 }
 
 /// A device's timestamps are more exact than the times at which its values arrive, but say nothing of what was seen.

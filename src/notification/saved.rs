@@ -192,8 +192,8 @@ impl FirstPast {
             stopwatch: Stopwatch::default(),
             held: seen.map(|seen| Measured { seen, is_whole: false }),
         };
-        if trigger.looks_back() && !past.changed {
-            past.mark();
+        if let Some((value, _)) = past.current.as_ref().filter(|_| trigger.looks_back() && !past.changed) {
+            past.previous = value.clone();
         }
         (&past).into()
     }

@@ -71,21 +71,26 @@ impl Look<'_> {
             self.changes(gate, changed);
             self.forget_steps();
         } else if due {
-            match gate {
-                Gate::Met if self.may_fire() => {
-                    self.fire();
-                    if matches!(trigger, Trigger::Periodic(_)) {
-                        self.begin_period();
-                    }
+            self.take_turn(gate);
+        }
+    }
+
+    /// A turn that could not be reported is not ended, so that the next one looks back over it.
+    fn take_turn(&mut self, gate: Gate) {
+        let rule = self.instance.rule;
+        match gate {
+            Gate::Met if self.may_fire() => {
+                self.fire();
+                if matches!(rule.trigger, Trigger::Periodic(_)) {
+                    self.begin_period();
                 }
-                Gate::Met => {
-                    // The next firing looks back over this turn too.
-                    self.effects.missed += 1;
-                    return;
+                if self.end_turn() {
+                    self.touch();
                 }
-                _ => {}
             }
-            self.forget_steps();
+            Gate::Met => self.effects.missed += 1,
+            Gate::Unknown if (0..).zip(&rule.inputs).any(|(id, input)| input.decides && self.is_bad(id)) => {}
+            _ => _ = self.end_turn(),
         }
     }
 
@@ -147,23 +152,33 @@ impl Look<'_> {
         }
     }
 
-    /// Ends the instant or turn in which `changed` is true, unless a firing still waits. Returns whether it was true.
-    pub fn forget_steps(&mut self) -> bool {
-        if self.state.withheld {
-            return false;
-        }
-        let (rule, mut stepped, mut marked) = (self.instance.rule, false, false);
-        for (at, &input) in rule.remembered.iter().enumerate() {
-            // A bad tag was not reported in this turn, so the next one looks back over it.
-            let marks = rule.trigger.looks_back() && !self.is_bad(input);
-            let past = &mut self.state.pasts_mut()[at];
-            stepped |= std::mem::take(&mut past.changed);
-            marked |= marks && past.mark();
-        }
-        if stepped || marked {
+    /// Ends the instant in which `changed` is true, unless a firing still waits. Returns whether it was true.
+    fn forget_steps(&mut self) -> bool {
+        let stepped = !self.state.withheld && self.state.pasts().iter().any(|past| past.changed);
+        if stepped {
+            self.state.pasts_mut().iter_mut().for_each(|past| past.changed = false);
             self.touch();
         }
         stepped
+    }
+
+    /// Makes the present values the ones to look back to. A bad tag was not reported, so it goes on looking back.
+    ///
+    /// Returns whether any was another. A move within the deadband is worth saving only together with a message.
+    pub fn end_turn(&mut self) -> bool {
+        let mut moved = false;
+        for (at, &input) in self.instance.rule.remembered.iter().enumerate() {
+            let reading = self.moment.reading(self.instance, input);
+            if matches!(reading.quality, Quality::Bad(_)) {
+                continue;
+            }
+            let past = &mut self.state.pasts_mut()[at];
+            moved |= std::mem::replace(&mut past.previous, reading.value.clone()) != reading.value;
+            if std::mem::take(&mut past.changed) {
+                self.touch();
+            }
+        }
+        moved
     }
 
     /// Breaks off a `for` that is under way.

@@ -168,6 +168,13 @@ impl Environment for View<'_> {
         Ok(match aspect {
             Aspect::Good => Value::Bool(reading.quality == Quality::Good),
             Aspect::Timestamp => self.value(slot).map(|_| Value::Time(reading.time.unwrap_or(time)))?,
+            // The change is told in the first period or poll that can also tell the value.
+            Aspect::Changed
+                if matches!(reading.quality, Quality::Bad(_))
+                    && matches!(self.instance.rule.trigger, Trigger::Periodic(_) | Trigger::EachPoll) =>
+            {
+                Value::Bool(false)
+            }
             Aspect::Changed => Value::Bool(past().is_some_and(|past| past.changed)),
             Aspect::Previous => past().map_or(Value::Null, |past| past.previous.clone()),
             Aspect::Held => past().and_then(|past| past.held).map_or(Value::Null, |held| self.seconds(held)),
