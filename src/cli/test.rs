@@ -12,6 +12,7 @@ use crate::clock::Now;
 use crate::config::Place;
 use crate::inbox::Rehearsal;
 use crate::notification::case::Mismatch;
+use crate::value::Value;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -64,7 +65,7 @@ fn print_text(agent: &str, name: &str, failure: Option<(&Mismatch, &Place)>) -> 
     line(format!("  {place}, step {}: {}", mismatch.step + 1, mismatch.what))?;
     for index in 0..mismatch.expected.len().max(mismatch.actual.len()).min(SHOWN) {
         for (side, messages) in [("expected", &mismatch.expected), ("actual", &mismatch.actual)] {
-            let message = messages.get(index).map_or_else(|| "nothing".to_owned(), ToString::to_string);
+            let message = messages.get(index).map_or_else(|| "nothing".to_owned(), Value::to_json);
             line(format!("    {} {side:8}  {message}", index + 1))?;
         }
     }
@@ -74,6 +75,7 @@ fn print_text(agent: &str, name: &str, failure: Option<(&Mismatch, &Place)>) -> 
 fn print_json(agent: &str, name: &str, failure: Option<(&Mismatch, &Place)>) -> io::Result<()> {
     let mut line = json!({ "agent": agent, "name": name, "passed": failure.is_none() });
     if let Some((Mismatch { step, what, expected, actual, problems }, place)) = failure {
+        let [expected, actual] = [expected, actual].map(|side| Vec::from_iter(side.iter().map(Value::to_json_value)));
         line["failure"] = json!({
             "step": step + 1, "line": place.line(), "reason": what,
             "expected": expected, "actual": actual, "problems": problems,

@@ -49,7 +49,7 @@ pub struct Location {
     pub state_dir: PathBuf,
 }
 
-/// The file's `[[tests]]` are checked, but the files that they name are not needed.
+/// The file's `[[tests]]` are checked, but the files and variables that they name are not needed.
 pub fn load(path: &Path) -> Result<Loaded, Report> {
     load_file(path, Purpose::Run)
 }
@@ -69,7 +69,7 @@ fn load_file(path: &Path, purpose: Purpose) -> Result<Loaded, Report> {
 
 fn parse(file: &Arc<File>, variables: Variables<'_>, purpose: Purpose) -> Result<Loaded, Report> {
     let problems = Problems::default();
-    let joined = include::join(file, variables, &problems);
+    let joined = include::join(file, variables, purpose, &problems);
     let read = if joined.whole { settings(&joined.root, purpose, &problems) } else { None };
     let read = read.filter(|_| !problems.has_errors());
     let report = Report::new(problems, variables);
@@ -84,7 +84,7 @@ pub fn locate(path: &Path) -> Result<Location, Report> {
     let variables = Variables(&|name| super::secrets::look_up(path, name));
     let all = Problems::default();
     let file = File::new(path, read(path)?);
-    let root = include::join(&file, variables, &all).root;
+    let root = include::join(&file, variables, Purpose::Run, &all).root;
     let found = match stray_state_dir(&file).filter(|_| state_dir(&root).is_none()) {
         Some(place) => {
             all.error(&place, "this is not read as `state_dir`").help("spell it so, and put it under [agent]");

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::budget::Budget;
+use super::tests::{self, Purpose};
 use super::{Data, Entry, File, Item, Node, Problems, Shape, Variables, files};
 
 const DEEPEST: usize = 16;
@@ -18,9 +19,16 @@ pub(super) struct Joined {
     pub whole: bool,
 }
 
-pub(super) fn join(file: &Arc<File>, variables: Variables<'_>, problems: &Problems) -> Joined {
-    let mut joiner =
-        Joiner { variables, problems, open: Vec::new(), done: HashSet::new(), budget: Budget::new(), whole: true };
+pub(super) fn join(file: &Arc<File>, variables: Variables<'_>, purpose: Purpose, problems: &Problems) -> Joined {
+    let mut joiner = Joiner {
+        variables,
+        purpose,
+        problems,
+        open: Vec::new(),
+        done: HashSet::new(),
+        budget: Budget::new(),
+        whole: true,
+    };
     let mut entries = Vec::new();
     joiner.add(file, &mut entries);
     Joined { root: Node { place: file.place(0..0), data: Data::Table(entries) }, whole: joiner.whole }
@@ -28,6 +36,7 @@ pub(super) fn join(file: &Arc<File>, variables: Variables<'_>, problems: &Proble
 
 struct Joiner<'a> {
     variables: Variables<'a>,
+    purpose: Purpose,
     problems: &'a Problems,
     /// The chain of files that led to the one being read.
     open: Vec<PathBuf>,
@@ -48,6 +57,9 @@ impl Joiner<'_> {
         let errors = self.problems.error_count();
         let mut root = Node::parse(file, self.problems);
         self.whole &= self.problems.error_count() == errors;
+        if self.purpose == Purpose::Run {
+            tests::drop_incomplete(&mut root, self.variables);
+        }
         self.variables.expand(&mut root, self.problems);
         self.open.push(identity(&file.path));
         for item in root.get("include").into_iter().flat_map(|list| Item::of(list, Shape::Any, self.problems).list()) {

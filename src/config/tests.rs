@@ -1,12 +1,10 @@
 //! `[[tests]]`: the cases that `plantpost test` runs.
 
-use serde_json::{Map, Value as Json};
-
 use super::notification::{Context, refuse};
-use super::{Data, Item, Key, Keys, Node, Place, Section, Shape, files};
+use super::{Data, Item, Key, Keys, Node, Place, Problems, Section, Shape, Variables, files};
 use crate::catalog::TagId;
 use crate::document::Origin;
-use crate::notification::case::{Case, Feed, Step};
+use crate::notification::case::{Case, Feed, Step, as_sent};
 use crate::notification::{Names, Rules, full_name, info};
 use crate::pipeline::Transport;
 use crate::value::{Kind, Quality, Reading, Value};
@@ -56,9 +54,27 @@ pub type Tests = Vec<(Case, Vec<Place>)>;
 /// Why the agent file is read.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// The cases are only checked, so a sample file that was not installed with the agent stops nothing.
+    /// The cases are only checked, so a sample file or a variable that was not installed with the agent stops nothing.
     Run,
     Test,
+}
+
+/// Takes the cases that use a variable which is not set out of one file's tree.
+pub(super) fn drop_incomplete(root: &mut Node, variables: Variables<'_>) {
+    let is_complete = |case: &Node| {
+        let problems = Problems::default();
+        variables.expand(&mut case.clone(), &problems);
+        !problems.has_errors()
+    };
+    let Data::Table(entries) = &mut root.data else { return };
+    entries.retain_mut(|entry| match &mut entry.node.data {
+        _ if entry.key != "tests" => true,
+        Data::List(cases) => {
+            cases.retain(is_complete);
+            true
+        }
+        _ => is_complete(&entry.node),
+    });
 }
 
 /// Each case was opened with [`KEYS`]. After an error, `rules` may lack some notifications.
@@ -155,6 +171,8 @@ impl Reader<'_> {
             return item.entries().for_each(|inner| self.assign(&format!("{name}.{}", inner.key), inner, values));
         }
         let (tags, value) = (self.tags(name, item.key_place, item).unwrap_or_default(), value(item.node));
+        // No device has more digits than a float.
+        let value = value.as_f64().filter(|_| matches!(value, Value::Digits(_))).map_or(value, Value::Float);
         let misfit = |id: &TagId| match (info(self.context.catalog, *id).kind, &value) {
             (Kind::Unknown, _) | (Kind::Bool, Value::Bool(_)) | (Kind::Text, Value::Text(_)) => None,
             (Kind::Number, Value::Int(_) | Value::Float(_)) => None,
@@ -173,20 +191,20 @@ impl Reader<'_> {
         self.names.listed(name).map_err(|refusal| refuse(item.problems, true, place, refusal, self.context)).ok()
     }
 
-    fn message(&self, message: Section<'_>) -> Json {
-        let mut expected = Map::new();
+    fn message(&self, message: Section<'_>) -> Value {
+        let mut expected = Vec::new();
         let notification = message.get("notification").and_then(|item| self.notification(item));
-        expected.extend(notification.map(|name| ("notification".to_owned(), name.into())));
+        expected.extend(notification.map(|name| ("notification".into(), Value::Text(name.into()))));
         for key in ["to", "topic", "payload"] {
-            expected.extend(message.text(key).map(|text| (key.to_owned(), text.into())));
+            expected.extend(message.text(key).map(|text| (key.into(), Value::Text(text.into()))));
         }
         for key in ["data", "quality", "envelope"] {
-            let given = message.entries(key).map(|item| (item.key.to_owned(), value(item.node).to_json_value()));
+            let given = message.entries(key).map(|item| (item.key.into(), as_sent(&value(item.node))));
             let nulls = message.list("null").filter(|_| key == "data").filter_map(Item::text);
-            let table: Map<_, _> = given.chain(nulls.map(|name| (name.to_owned(), Json::Null))).collect();
-            expected.extend((!table.is_empty()).then(|| (key.to_owned(), table.into())));
+            let table: Vec<_> = given.chain(nulls.map(|name| (name.into(), Value::Null))).collect();
+            expected.extend((!table.is_empty()).then(|| (key.into(), Value::Struct(table.into()))));
         }
-        expected.into()
+        Value::Struct(expected.into())
     }
 }
 
@@ -195,7 +213,7 @@ fn value(node: &Node) -> Value {
         Data::Text(text) | Data::Loose(text) => Value::Text(text.as_str().into()),
         Data::Bool(value) => Value::Bool(*value),
         Data::Integer(value) => Value::Int(*value),
-        Data::Float(value) => Value::Float(*value),
+        Data::Float(value) => Value::number(&node.place.written().replace('_', ""), *value),
         Data::List(items) => Value::Array(items.iter().map(value).collect()),
         Data::Table(entries) => {
             Value::Struct(entries.iter().map(|entry| (entry.key.as_str().into(), value(&entry.node))).collect())

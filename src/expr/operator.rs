@@ -216,6 +216,7 @@ pub fn equal(a: &Value, b: &Value) -> Result<bool, Unknown> {
         | (Value::Bytes(_), Value::Bytes(_))
         | (Value::Array(_), Value::Array(_))
         | (Value::Struct(_), Value::Struct(_)) => Ok(a == b),
+        (Value::Digits(_), Value::Digits(_)) => Ok(a.has_digits_of(b)),
         _ => order(a, b).map(Ordering::is_eq),
     }
 }

@@ -1,9 +1,8 @@
 //! A user's test of the notifications: values go in, time passes, and messages are compared.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
-
-use serde_json::{Map, Value as Json};
 
 use super::{Bench, Rules, full_name};
 use crate::catalog::TagId;
@@ -29,7 +28,7 @@ pub struct Step {
     pub documents: Vec<Feed>,
     pub wait: Duration,
     /// All the messages of the step, in order. Each has some of the keys of [`describe`].
-    pub expect: Option<Vec<Json>>,
+    pub expect: Option<Vec<Value>>,
     /// What acknowledge tags hold afterwards.
     pub acknowledged: Vec<(TagId, Value)>,
     /// How many interchanges, documents or parts are suspended, put in doubt or expired. By default, none.
@@ -61,8 +60,8 @@ pub struct Passed {
 pub struct Mismatch {
     pub step: usize,
     pub what: String,
-    pub expected: Vec<Json>,
-    pub actual: Vec<Json>,
+    pub expected: Vec<Value>,
+    pub actual: Vec<Value>,
     /// What held notifications up at the time.
     pub problems: Vec<String>,
 }
@@ -110,13 +109,13 @@ impl Case {
         }
         if let Some(expected) = &step.expect {
             let covered = messages.iter().filter(|message| self.covers(&message.notification));
-            let actual: Vec<Json> = covered.map(describe).collect();
+            let actual: Vec<Value> = covered.map(describe).collect();
             if let Some(what) = compare(expected, &actual) {
                 return Err(mismatch(what, expected.clone(), actual));
             }
         }
         for (id, expected) in &step.acknowledged {
-            let (expected, actual) = (expected.to_json_value(), bench.handshake_tag(*id).value.to_json_value());
+            let (expected, actual) = (as_sent(expected), as_sent(&bench.handshake_tag(*id).value));
             if let Some(what) = difference(&full_name(&rules.catalog, *id), &expected, Some(&actual)) {
                 return Err(mismatch(what, Vec::new(), Vec::new()));
             }
@@ -125,33 +124,40 @@ impl Case {
     }
 }
 
-fn mismatch(what: String, expected: Vec<Json>, actual: Vec<Json>) -> Mismatch {
+fn mismatch(what: String, expected: Vec<Value>, actual: Vec<Value>) -> Mismatch {
     Mismatch { step: 0, what, expected, actual, problems: Vec::new() }
 }
 
-fn parse(json: &str) -> Json {
-    serde_json::from_str(json).unwrap_or_default()
+fn parse(json: &str) -> Value {
+    Value::parse_json(json).unwrap_or_default()
+}
+
+/// With only the types that JSON has.
+pub fn as_sent(value: &Value) -> Value {
+    parse(&value.to_json())
 }
 
 /// What a test can say of a message.
-fn describe(message: &Message) -> Json {
-    let mut described = Map::new();
-    let mut add = |key: &str, value: Json| described.insert(key.to_owned(), value);
-    add("notification", (*message.notification).into());
-    add("to", (*message.route.destination).into());
-    add("topic", (*message.route.topic).into());
-    match message.form {
-        Form::Template { .. } => add("payload", message.content.as_str().into()),
-        Form::Envelope | Form::Data => add("data", parse(&message.content)),
+fn describe(message: &Message) -> Value {
+    let text = |key: &str, text: &str| (key.into(), Value::Text(text.into()));
+    let content = match message.form {
+        Form::Template { .. } => text("payload", &message.content),
+        Form::Envelope | Form::Data => ("data".into(), parse(&message.content)),
     };
-    let (quality, envelope): (Map<_, _>, Map<_, _>) =
-        message.fields.iter().map(|(name, json)| (name.clone(), parse(json))).partition(|(name, _)| name == "quality");
+    let mut described = vec![
+        text("notification", &message.notification),
+        text("to", &message.route.destination),
+        text("topic", &message.route.topic),
+        content,
+    ];
+    let fields = message.fields.iter().map(|(name, json)| (Arc::from(name.as_str()), parse(json)));
+    let (quality, envelope): (Vec<_>, Vec<_>) = fields.partition(|(name, _)| &**name == "quality");
     described.extend(quality);
-    described.extend((!envelope.is_empty()).then(|| ("envelope".to_owned(), envelope.into())));
-    described.into()
+    described.extend((!envelope.is_empty()).then(|| ("envelope".into(), Value::Struct(envelope.into()))));
+    Value::Struct(described.into())
 }
 
-fn compare(expected: &[Json], actual: &[Json]) -> Option<String> {
+fn compare(expected: &[Value], actual: &[Value]) -> Option<String> {
     if expected.len() != actual.len() {
         return Some(format!("expected {}, got {}", words::count(expected.len() as u64, "message"), actual.len()));
     }
@@ -161,26 +167,30 @@ fn compare(expected: &[Json], actual: &[Json]) -> Option<String> {
 }
 
 /// Keys that `expected` leaves out are not compared.
-fn difference(path: &str, expected: &Json, actual: Option<&Json>) -> Option<String> {
+fn difference(path: &str, expected: &Value, actual: Option<&Value>) -> Option<String> {
     match (expected, actual) {
-        (Json::Object(expected), Some(Json::Object(actual))) => expected.iter().find_map(|(key, expected)| {
-            difference(format!("{path}.{key}").trim_start_matches('.'), expected, actual.get(key))
-        }),
+        (Value::Struct(expected), Some(Value::Struct(actual))) => {
+            let actual: HashMap<_, _> = actual.iter().map(|(key, value)| (key, value)).collect();
+            expected.iter().find_map(|(key, expected)| {
+                difference(format!("{path}.{key}").trim_start_matches('.'), expected, actual.get(key).copied())
+            })
+        }
         (_, Some(actual)) if same(expected, actual) => None,
-        (_, Some(actual)) => Some(format!("`{path}` is {actual}, not {expected}")),
+        (_, Some(actual)) => Some(format!("`{path}` is {}, not {}", actual.to_json(), expected.to_json())),
         (_, None) => Some(format!("`{path}` is missing")),
     }
 }
 
-/// 5 is 5.0, and 0.1 + 0.2 is 0.3. Two integers are compared exactly.
-fn same(expected: &Json, actual: &Json) -> bool {
+/// 5 is 5.0, and 0.1 + 0.2 is 0.3. Only a float that was sent has such leeway, and not if a long number is expected.
+fn same(expected: &Value, actual: &Value) -> bool {
     match (expected, actual) {
-        (Json::Number(a), Json::Number(b)) if a.is_f64() || b.is_f64() => {
-            a.as_f64().zip(b.as_f64()).is_some_and(|(a, b)| (a - b).abs() <= 1e-12 * a.abs().max(b.abs()))
+        (Value::Int(_) | Value::Float(_), Value::Float(b)) => {
+            expected.as_f64().is_some_and(|a| (a - b).abs() <= 1e-12 * a.abs().max(b.abs()))
         }
-        (Json::Array(a), Json::Array(b)) => {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| difference("", a, Some(b)).is_none())
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| difference("", a, Some(b)).is_none())
         }
+        _ if expected.as_f64().is_some() => expected.has_digits_of(actual),
         _ => expected == actual,
     }
 }

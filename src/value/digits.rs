@@ -17,6 +17,11 @@ impl Value {
         }
         Self::Digits(as_json(written).into())
     }
+
+    /// Whether two numbers are the same to the last digit.
+    pub fn has_digits_of(&self, other: &Self) -> bool {
+        self.as_f64() == other.as_f64() && significant(&self.to_json()) == significant(&other.to_json())
+    }
 }
 
 fn significant(number: &str) -> String {

@@ -1,5 +1,6 @@
 //! Payload templates, in MiniJinja.
 
+mod digits;
 mod escape;
 mod limits;
 
@@ -12,6 +13,7 @@ use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 use super::pattern::Vocabulary;
 use crate::expr::{Error, Refusal};
 use crate::value::Value;
+use digits::LongNumbers;
 use escape::{MARK, Syntax};
 
 const NAME: &str = "template";
@@ -56,7 +58,9 @@ impl Template {
     }
 
     pub fn render(&self, value_of: impl Fn(&str) -> Value) -> Result<String, String> {
-        let pairs = self.names.iter().map(|name| (name.as_str(), convert(&value_of(name))));
+        let values: Vec<Value> = self.names.iter().map(|name| value_of(name)).collect();
+        let long = LongNumbers::among(&values).map(|long| (digits::VARIABLE, minijinja::Value::from_object(long)));
+        let pairs = self.names.iter().map(String::as_str).zip(values.iter().map(convert)).chain(long);
         let template = self.environment.get_template(NAME);
         let marked = template.and_then(|template| template.render(minijinja::Value::from_pairs(pairs)));
         let text = self.syntax.finish(&marked.map_err(|error| describe(&error))?).ok_or(limits::TOO_LONG)?;
@@ -70,14 +74,15 @@ impl Template {
 fn environment() -> Box<Environment<'static>> {
     let mut environment = Environment::new();
     limits::apply(&mut environment);
+    digits::apply(&mut environment);
     environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     // With any kind of escaping on, the engine marks captured blocks as safe, and they are not escaped twice.
     environment.set_auto_escape_callback(|_| AutoEscape::Html);
-    environment.set_formatter(|out, _, value| {
+    environment.set_formatter(|out, state, value| {
         if value.is_safe() {
             return Ok(write!(out, "{value}")?);
         }
-        let json = limits::to_json(value)?;
+        let json = limits::to_json(state, value)?;
         Ok(write!(out, "{MARK}{json}{MARK}")?)
     });
     Box::new(environment)

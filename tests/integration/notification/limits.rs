@@ -38,6 +38,10 @@ fn a_template_that_passes_a_limit_sends_the_record_as_an_envelope() {
             "{{% set s = namespace(a={start}) %}}{{% for i in range(n) %}}{{% set s.a = {step} %}}{{% endfor %}}{{{{ s.a }}}}"
         )
     };
+    let nested = |open: &str, close: &str| {
+        let open = open.replace("WRAPPED", &format!("[n]{}", "|batch(1)".repeat(240)));
+        format!("{}{{{{ n }}}}{}", open.repeat(100), close.repeat(100))
+    };
     let cases = [
         ("{% for a in range(n) %}{% for b in range(n) %}{{ b }}{% endfor %}{% endfor %}".into(), 65535, WORK),
         ("{{ 'a\\\\nb' | indent(n) }}".into(), 4_000_000_000u64, WORK),
@@ -54,6 +58,15 @@ fn a_template_that_passes_a_limit_sends_the_record_as_an_envelope() {
         (grown("'x'", "s.a ~ s.a"), 100, WORK),
         (grown("1", "[s.a]"), 99_999, DEPTH),
         (grown("1", "s"), 1, DEPTH),
+        (format!("{{% set a = 1 %}}{}{{{{ a }}}}", "{% set a = [a] %}".repeat(50_000)), 1, DEPTH),
+        (nested("{% with n = WRAPPED %}", "{% endwith %}"), 1, DEPTH),
+        (nested("{% for n in WRAPPED %}", "{% endfor %}"), 1, DEPTH),
+        (format!("{}{{{{ n }}}}", "{% set n | zip([n]) | list %}x{% endset %}".repeat(20_000)), 1, DEPTH),
+        (
+            format!("{{% for a in [n] recursive %}}{{{{ loop([a]{}) }}}}{{% endfor %}}", "|batch(1)".repeat(240)),
+            1,
+            DEPTH,
+        ),
         ("{{ ['x' * n] * n }}".into(), 100_000, OUTPUT),
         ("{{ '&' * n }}".into(), 4_000_000, OUTPUT),
         ("{% for a in [n] recursive %}{{ loop([a]) }}{% endfor %}".into(), 1, "recursion limit exceeded"),
@@ -63,7 +76,7 @@ fn a_template_that_passes_a_limit_sends_the_record_as_an_envelope() {
         let ran = capped(&with_template(&template, &format!("n = {n}"), ""), "test", 900);
         let is_envelope = ran.out.contains(&format!(r#""data":{{"n":{n},"#)) && ran.out.contains("template_error");
         let shown = (ran.out.clone() + &ran.err).chars().take(400).collect::<String>();
-        (!is_envelope || !ran.out.contains(reason)).then(|| format!("{template}: status {}: {shown}", ran.status))
+        (!is_envelope || !ran.out.contains(reason)).then(|| format!("{template:.100}: status {}: {shown}", ran.status))
     });
     assert_eq!(wrong.collect::<Vec<_>>(), [""; 0]);
 }
@@ -94,9 +107,13 @@ fn check_refuses_a_template_that_would_overflow_its_stack() {
 #[test]
 fn an_agent_file_with_too_much_in_it_is_refused_before_it_is_parsed() {
     let array = |count: usize| format!("a = [{}]", "1,".repeat(count));
+    let lines = |count: usize, line: &str| (0..count).map(|at| line.replace('N', &at.to_string())).collect();
     let comment = "#".repeat(40 << 20);
     for (own, included, reason) in [
         (array(30_000_000), String::new(), "more than 5,000,000"),
+        (lines(39_000, &format!("kN{} = 1\n", ".a".repeat(60))), String::new(), "more than 600,000 tables"),
+        (lines(39_000, &format!("[kN{}]\n", ".1".repeat(60))), String::new(), "more than 600,000 tables"),
+        (format!("a = [{}]", "{b=1},".repeat(800_000)), String::new(), "more than 600,000 tables"),
         ("\n".repeat(6_000_000), String::new(), "more than 5,000,000"),
         (format!("include = 'more.toml'\n{}", array(100_000)), array(2_450_000), "more than 5,000,000"),
         (format!("include = 'more.toml'\n{comment}"), comment, "larger than 64 MiB"),

@@ -172,3 +172,70 @@ fn only_test_needs_a_file_that_only_the_tests_use() {
     std::fs::write(agent.folder().join("sample.json"), r#"{"n": 1}"#).unwrap();
     agent.ask("test").ok();
 }
+
+/// Its test feeds one document, whose fields are the output `d`, and expects this message.
+fn with_document(text: &str, more: &str, expected: &str) -> Agent {
+    Agent::new(&format!(
+        r#"sources.bench = {{ type = "folder", path = ".", pattern = "*.json" }}
+        destinations.mes.url = "mqtt://127.0.0.1:1"
+        [notifications.report]
+        documents = "bench"
+        outputs = {{ d = "doc" }}
+        send.mes.topic = "plant/report"
+        {more}
+        [[tests]]
+        name = "report"
+        steps = [{{ documents = [{{ from = "bench", text = '{text}' }}], expect = [{expected}] }}]"#
+    ))
+}
+
+#[test]
+fn only_test_needs_a_variable_that_only_the_tests_use() {
+    let agent = with_document("${PLANTPOST_UNSET}", "", "{}");
+    agent.ask("check").ok();
+    drop(agent.start());
+    let ran = agent.ask("test");
+    assert!(ran.status == 78 && ran.err.contains("`PLANTPOST_UNSET` is not set"), "{ran:#?}");
+}
+
+#[test]
+fn a_long_number_is_compared_by_every_digit() {
+    let cases = [
+        ("89440100009876543219", "89440100009876543219", 0),
+        ("89440100009876543219", "89440100009876543218", 1),
+        ("1806742800.123456789", "1_806_742_800.123_456_789_0", 0),
+        ("1806742800.123456789", "1806742800.123456788", 1),
+        ("1806742800.123456789", "1806742800.123", 1),
+        ("1806742800.123", "1806742800.123000001", 1),
+        ("1806742800123", "1806742800124.0", 1),
+        ("1806742800123", "1806742800123.0", 0),
+        ("0.30000000000000004", "0.3", 0),
+    ];
+    let status = |sent: &str, expected: &str| {
+        with_document(&format!(r#"{{"n": {sent}}}"#), "", &format!("{{ data.d.n = {expected} }}")).ask("test").status
+    };
+    assert_eq!(cases.map(|(sent, expected, _)| (sent, expected, status(sent, expected))), cases);
+}
+
+#[test]
+fn long_numbers_that_differ_are_not_equal_in_a_condition() {
+    let text = r#"{"a": 1806742800.123456789, "b": 1806742800.123456788, "c": 1806742800.1234567890}"#;
+    with_document(text, "condition = 'doc.a != doc.b && doc.a == doc.c'", "{}").ask("test").ok();
+}
+
+#[test]
+fn a_template_prints_every_digit_of_a_long_number_and_still_computes_with_it() {
+    let text = r#"{"at": 1806742800.123456789, "all": [0.9999999999999999999999]}"#;
+    for (template, payload) in [
+        ("{{ d.at }} {{ d.all }}", "1806742800.123456789 [0.9999999999999999999999]"),
+        (
+            "{% for it in d.all %}{{ it }} {{ it * 2 }} {{ it | round(2) }}{% endfor %}",
+            "0.9999999999999999999999 2.0 1.0",
+        ),
+    ] {
+        let more = format!("send.mes.payload = {{ content_type = 'text/plain', template = '{template}' }}");
+        with_document(text, &more, &format!("{{ payload = '{payload}' }}")).ask("test").ok();
+    }
+    let more = "send.mes.payload = { content_type = 'text/plain', template = '{{ d.a }}' }";
+    with_document(r#"{"a": 0.1, "b": 0.10000000000000001}"#, more, "{ payload = '0.1' }").ask("test").ok();
+}
