@@ -278,7 +278,10 @@ impl Notifier {
 
     fn take_readings(&mut self, source: SourceIndex, event: &Event) {
         for (tag, reading) in &event.changes {
-            let Some(first) = self.readings.set(TagId { source, tag: *tag }, reading, event.time) else { continue };
+            let Some(first) = self.readings.set(&self.rules.catalog, TagId { source, tag: *tag }, reading, event.time)
+            else {
+                continue;
+            };
             for &(id, input) in self.rules.readers[source].of(*tag) {
                 self.states[id as usize].waiting -= u32::from(first);
                 if first || self.rules.instance(id).rule.inputs[input as usize].wakes {

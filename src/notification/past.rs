@@ -10,6 +10,9 @@ use super::state::is_step;
 use crate::catalog::TagInfo;
 use crate::value::{Quality, Reading, Value};
 
+/// How late a value may arrive, beyond the wait for its poll. An agent that stalls for longer counts as frozen.
+const LONGEST_DELAY: Duration = Duration::from_secs(10);
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Past {
     /// The value of the last step, and the device's timestamp of it. Bad readings leave it alone.
@@ -41,11 +44,11 @@ impl Past {
     }
 
     fn step(&mut self, reading: &Reading, trigger: &Trigger, clock: Option<&Clock>) {
-        let measured = clock.map(|clock| self.stopwatch.lap(clock));
+        let measured = clock.map(|clock| (self.stopwatch.lap(clock), clock));
         self.changed = true;
         match self.current.replace((reading.value.clone(), reading.time)) {
             Some((value, began)) => {
-                self.held = measured.map(|measured| by_timestamps(measured, began, reading.time));
+                self.held = measured.map(|(measured, clock)| by_timestamps(measured, clock, began, reading.time));
                 if !trigger.looks_back() {
                     self.previous = value;
                 }
@@ -58,10 +61,17 @@ impl Past {
 }
 
 /// A device's timestamps are more exact than the times at which its values arrive, but say nothing of what was seen.
-fn by_timestamps(measured: Measured, began: Option<Timestamp>, ended: Option<Timestamp>) -> Measured {
-    let stamped = began.zip(ended).and_then(|(began, ended)| Duration::try_from(ended.duration_since(began)).ok());
-    match stamped {
-        Some(stamped) if measured.is_whole || stamped < measured.seen => Measured { seen: stamped, ..measured },
+/// If they differ from those times by more than a delay explains, the device's clock was set.
+fn by_timestamps(measured: Measured, clock: &Clock, began: Option<Timestamp>, ended: Option<Timestamp>) -> Measured {
+    let Some(stamped) = began.zip(ended).map(|(began, ended)| ended.duration_since(began)) else { return measured };
+    let offset = stamped.saturating_sub(measured.seen.try_into().unwrap_or_default());
+    let agree = offset.unsigned_abs() <= LONGEST_DELAY + clock.interval();
+    match Duration::try_from(stamped) {
+        Ok(stamped) if agree && (measured.is_whole || stamped < measured.seen) => {
+            Measured { seen: stamped, ..measured }
+        }
+        // The time at which a replayed value was seen is worked out from that same clock, so neither time is sure.
+        _ if !agree && clock.is_behind() => Measured { is_whole: false, ..measured },
         _ => measured,
     }
 }

@@ -36,6 +36,8 @@ pub struct Clock {
     heard: Option<Instant>,
     /// There was no break between that event and the one before it.
     is_unbroken: bool,
+    /// The time between those two events.
+    interval: Duration,
     /// Events of the time since then may still come, so nothing else may move the clock past them.
     is_behind: bool,
 }
@@ -43,6 +45,10 @@ pub struct Clock {
 impl Clock {
     pub fn is_behind(&self) -> bool {
         self.is_behind
+    }
+
+    pub fn interval(&self) -> Duration {
+        self.interval
     }
 
     pub fn was_heard_since(&self, time: Instant) -> bool {
@@ -91,10 +97,9 @@ impl Seen {
     /// those tags were last seen at the event before.
     pub fn hear(&mut self, (source, unit): Device, now: Instant) {
         let clock = &mut self.clocks[source][unit.unwrap_or(0)];
-        match clock.heard {
-            Some(last) => clock.time.elapsed += now.saturating_duration_since(last),
-            None => clock.time.breaks += 1,
-        }
+        clock.interval = clock.heard.map_or(Duration::ZERO, |last| now.saturating_duration_since(last));
+        clock.time.elapsed += clock.interval;
+        clock.time.breaks += u64::from(clock.heard.is_none());
         clock.is_unbroken = clock.heard.is_some();
         clock.is_behind = false;
         clock.heard = clock.heard.max(Some(now)).filter(|_| !self.is_paused);

@@ -1,6 +1,7 @@
 //! The current readings, and what one instance's expressions see of them.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 
 use jiff::Timestamp;
 
@@ -8,7 +9,7 @@ use super::names::{full_name, info};
 use super::rules::{InputId, Instance, Variable};
 use super::seen::Measured;
 use super::settings::Trigger;
-use super::state::State;
+use super::state::{State, is_step};
 use super::subject::Subject;
 use crate::catalog::{Catalog, SourceIndex, TagId, TagIndex};
 use crate::expr::fields::{self, Path};
@@ -21,29 +22,47 @@ const SEEN_IN_PART: &str = "UncertainDataSubNormal";
 
 /// The newest reading of every tag, and the time at which it came about.
 #[derive(Default)]
-pub struct Readings(Vec<Vec<(Packed, Timestamp)>>);
+pub struct Readings {
+    newest: Vec<Vec<(Packed, Timestamp)>>,
+    /// For a tag that is bad, its last reading that was not, if that had a timestamp.
+    before_bad: HashMap<TagId, Packed>,
+}
 
 impl Readings {
     pub fn new(catalog: &Catalog) -> Self {
-        Self(catalog.sources.iter().map(|source| vec![Default::default(); source.tags.len()]).collect())
+        let newest = catalog.sources.iter().map(|source| vec![Default::default(); source.tags.len()]).collect();
+        Self { newest, before_bad: HashMap::new() }
     }
 
     /// Returns whether this is the tag's first reading, or `None` if there is no such tag.
-    pub fn set(&mut self, id: TagId, reading: &Reading, event_time: Timestamp) -> Option<bool> {
-        let (packed, time) = self.0.get_mut(id.source)?.get_mut(id.tag)?;
-        let is_first = packed.is_empty();
-        // A value that is found at the start, or comes back after an outage, has a timestamp from before that.
-        *time = reading.time.filter(|own| !is_first && own > time).unwrap_or(event_time);
-        *packed = Packed::new(reading);
+    pub fn set(&mut self, catalog: &Catalog, id: TagId, reading: &Reading, event_time: Timestamp) -> Option<bool> {
+        let (packed, time) = self.newest.get_mut(id.source)?.get_mut(id.tag)?;
+        let replaced = std::mem::replace(packed, Packed::new(reading));
+        let (is_first, last) = (replaced.is_empty(), replaced.reading());
+        let is_later = reading.time > Some(*time);
+        // A value that only comes back after an outage has a timestamp from before that.
+        let has_own_time = match (last.quality, reading.quality) {
+            (Quality::Bad(_), Quality::Bad(_)) => is_later,
+            (_, Quality::Bad(_)) => {
+                self.before_bad.extend(last.time.map(|_| (id, replaced)));
+                is_later
+            }
+            (Quality::Bad(_), _) => self.before_bad.remove(&id).map(|it| it.reading()).is_none_or(|before| {
+                is_later
+                    || (reading.time != before.time && is_step(&before.value, before.time, reading, info(catalog, id)))
+            }),
+            _ => reading.time != last.time,
+        };
+        *time = reading.time.filter(|_| has_own_time).unwrap_or(event_time);
         Some(is_first)
     }
 
     pub fn time_of(&self, id: TagId) -> Timestamp {
-        self.0[id.source][id.tag].1
+        self.newest[id.source][id.tag].1
     }
 
     pub fn of(&self, source: SourceIndex) -> impl Iterator<Item = (TagIndex, Reading)> {
-        let read = self.0[source].iter().enumerate().filter(|(_, (packed, _))| !packed.is_empty());
+        let read = self.newest[source].iter().enumerate().filter(|(_, (packed, _))| !packed.is_empty());
         read.map(|(tag, (packed, _))| (tag, packed.reading()))
     }
 }
@@ -71,7 +90,7 @@ impl Moment<'_> {
             let found = self.record.binary_search_by_key(&id.tag, |(tag, _)| *tag);
             return (found.map_or(Reading::bad(Quality::NOT_READ_YET), |at| self.record[at].1.clone()), self.time);
         }
-        let (packed, time) = &self.readings.0[id.source][id.tag];
+        let (packed, time) = &self.readings.newest[id.source][id.tag];
         (packed.reading(), *time)
     }
 }

@@ -1,6 +1,7 @@
 //! `held` and `for` count only the time in which their tags were seen.
 
 use super::*;
+use crate::event::{Event, Sighting};
 use crate::notification::Notifier;
 
 const HOURS: u64 = 8 * 3600;
@@ -24,6 +25,11 @@ impl Plant {
     #[track_caller]
     fn lasted(&mut self, changes: &[(TagId, Reading)]) -> (f64, String) {
         self.bench.poll(changes);
+        self.reported()
+    }
+
+    #[track_caller]
+    fn reported(&mut self) -> (f64, String) {
         let [message] = &self.bench.take_messages()[..] else { panic!("not one message") };
         let data: serde_json::Value = message.content.parse().unwrap();
         (data["for"].as_f64().unwrap(), message.fields.iter().map(|(_, json)| json.as_str()).collect())
@@ -203,4 +209,46 @@ fn for_starts_again_after_the_queue_was_full() {
     plant.intake(Intake::Nothing);
     assert_eq!([plant.wait(HOURS), plant.intake(Intake::All), plant.wait(4)].concat(), NONE);
     assert_eq!(plant.wait(1), ["{x:90}"]);
+}
+
+#[test]
+fn held_is_not_disturbed_when_the_servers_clock_is_set() {
+    for (lasts, stamped_end) in [(60, 2 * 3600 + 60), (60, 60), (7200, 7200)] {
+        let mut plant = Plant::new(states());
+        plant.bench.poll(&[stamped("x", "idle", 3599)]);
+        plant.data();
+        plant.lasted(&[stamped("x", "run", 3600)]);
+        plant.wait(lasts);
+        assert_eq!(plant.lasted(&[stamped("x", "idle", stamped_end)]), whole(lasts as f64));
+    }
+}
+
+#[test]
+fn timestamps_make_held_more_exact_than_a_slow_poll() {
+    let mut plant = Plant::new(states());
+    plant.bench.poll(&[stamped("x", "idle", 0)]);
+    plant.silence(60);
+    plant.lasted(&[stamped("x", "run", 5)]);
+    plant.silence(60);
+    assert_eq!(plant.lasted(&[stamped("x", "idle", 115)]), whole(110.0));
+}
+
+#[test]
+fn replayed_values_are_timed_by_their_stamps_and_are_uncertain_if_the_clock_was_set_meanwhile() {
+    let mut plant = Plant::new(states());
+    plant.bench.poll(&[stamped("x", "idle", 0)]);
+    plant.data();
+    plant.lasted(&[stamped("x", "run", 0)]);
+    let broke = plant.bench.now.mono;
+    plant.silence(100);
+    let mut replay = |value: &str, sampled: u64, stamp: u64| {
+        let (id, reading) = stamped("x", value, stamp);
+        let event = Event::new(None, start().wall, false, vec![(id.tag, reading)]);
+        let event = Event { sighting: Sighting::Earlier(broke + seconds(sampled)), ..event };
+        plant.bench.notifier.handle_event(id.source, &event, plant.bench.now);
+        plant.reported()
+    };
+    assert_eq!(replay("idle", 21, 20), whole(20.0));
+    assert_eq!(replay("run", 50, 50), whole(30.0));
+    assert_eq!(replay("idle", 90, 3690), in_part(40.0));
 }

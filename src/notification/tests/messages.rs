@@ -159,3 +159,22 @@ fn rerouting_names_what_is_missing() {
     assert_eq!(reason(&[Settings { assignments: two, ..needy.clone() }]), "notification `n` has no `send.mes`");
     assert_eq!(reason(&[needy]), "the topic needs `y`, which the message does not hold");
 }
+
+#[test]
+fn a_message_has_the_time_of_its_own_reading_unless_that_only_comes_back() {
+    let mut plant = Plant::new(notification(Trigger::Always, "", &["x"]));
+    let mut second_of = |waited: u64, reading: (TagId, Reading)| {
+        plant.wait(waited);
+        plant.bench.poll(&[reading]);
+        plant.bench.take_messages()[0].time.duration_since(start().wall).as_secs()
+    };
+    let bad = || readings("x=bad").remove(0);
+    assert_eq!(second_of(100, stamped("x", "1", 10)), 10, "the first reading");
+    assert_eq!(second_of(100, bad()), 200);
+    assert_eq!(second_of(100, stamped("x", "2", 195)), 195, "it changed before the outage was noticed");
+    assert_eq!(second_of(100, bad()), 400);
+    assert_eq!(second_of(100, stamped("x", "2", 195)), 500, "it only comes back");
+    assert_eq!(second_of(0, stamped("x", "3", 450)), 450, "a change that waited on the server");
+    assert_eq!(second_of(100, bad()), 600);
+    assert_eq!(second_of(100, stamped("x", "3", 460)), 700, "the same value was written again");
+}
