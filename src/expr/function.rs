@@ -78,17 +78,22 @@ fn whole(value: &Value, towards: fn(f64) -> f64) -> Outcome {
     }
 }
 
-/// Moves the decimal point in the printed number, so that 1.005 rounds up as it would on paper.
 fn round(arguments: &[Value]) -> Outcome {
     let [value, decimals] = arguments else { return whole(&arguments[0], f64::round) };
-    let decimals = i8::try_from(integer(decimals)?).map_err(|_| Unknown::OUT_OF_RANGE)?;
+    let decimals = integer(decimals)?;
     if matches!(value, Value::Int(_)) && decimals >= 0 {
         return Ok(value.clone());
     }
+    round_float(float(value)?, decimals).map(Value::Float)
+}
+
+/// Moves the decimal point in the printed number, so that 1.005 rounds up as it would on paper.
+pub fn round_float(value: f64, decimals: i128) -> Result<f64, Unknown> {
+    let decimals = i8::try_from(decimals).map_err(|_| Unknown::OUT_OF_RANGE)?;
     let shift = |value: f64, by: i16| format!("{value}e{by}").parse::<f64>().map_err(|_| Unknown::OUT_OF_RANGE);
-    let rounded = shift(shift(float(value)?, decimals.into())?.round(), -i16::from(decimals))?;
+    let rounded = shift(shift(value, decimals.into())?.round(), -i16::from(decimals))?;
     // Adding zero turns -0.0 into 0.0.
-    Ok(Value::Float(rounded + 0.0))
+    Ok(rounded + 0.0)
 }
 
 fn extreme(arguments: &[Value], wanted: Ordering) -> Outcome {

@@ -20,6 +20,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 
 use crate::value::{Kind, Value};
+pub use function::round_float;
 pub use lexer::decimal;
 use tree::Node;
 

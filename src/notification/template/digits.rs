@@ -7,8 +7,8 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use minijinja::value::{Kwargs, Object};
-use minijinja::{Environment, Error, State};
+use minijinja::State;
+use minijinja::value::Object;
 use serde_json::ser::{CompactFormatter, Formatter};
 
 use crate::system::lock;
@@ -47,6 +47,11 @@ impl LongNumbers {
     pub fn of(state: &State) -> Option<Arc<Self>> {
         state.lookup(VARIABLE)?.downcast_object()
     }
+
+    /// A rounded number must come out short, even if its float is that of a long number.
+    pub fn forget(&self, float: f64) {
+        lock(&self.0).remove(&float.to_bits());
+    }
 }
 
 fn each_fraction(values: &[Value], visit: &mut dyn FnMut(&Value, f64)) {
@@ -58,25 +63,6 @@ fn each_fraction(values: &[Value], visit: &mut dyn FnMut(&Value, f64)) {
             _ => {}
         }
     }
-}
-
-/// A rounded number must come out short, even if its float is that of the long number.
-pub fn apply(environment: &mut Environment) {
-    environment.add_filter("round", round);
-}
-
-fn round(
-    state: &State,
-    value: minijinja::Value,
-    precision: Option<i32>,
-    method: Option<&str>,
-    named: Kwargs,
-) -> Result<minijinja::Value, Error> {
-    let rounded = minijinja::filters::round(value, precision, method, named)?;
-    if let Some((long, float)) = LongNumbers::of(state).zip(f64::try_from(rounded.clone()).ok()) {
-        lock(&long.0).remove(&float.to_bits());
-    }
-    Ok(rounded)
 }
 
 /// Writes JSON with the digits put back.

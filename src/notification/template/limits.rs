@@ -12,6 +12,7 @@ use minijinja::value::ValueKind;
 use minijinja::{Environment, ErrorKind, State, Value};
 use serde::Serialize as _;
 
+use super::Edit;
 use super::digits::{LongNumbers, WithDigits};
 use crate::expr::{Error, Refusal};
 
@@ -35,13 +36,13 @@ pub fn apply(environment: &mut Environment) {
     environment.add_filter(CHECK_DEPTH, |state: &State, value: &Value| check_depth(state, value, 0));
 }
 
-/// Refuses chains that are too long, and returns the text with a check after each tag that gives a name a value.
-/// Its lines stay as they were. Syntax errors are left for the engine to report.
-pub fn prepare(text: &str) -> Result<String, Error> {
+/// Refuses chains that are too long, and returns a check for after each tag that gives a name a value.
+/// Syntax errors are left for the engine to report.
+pub fn prepare(text: &str) -> Result<Vec<Edit>, Error> {
     if text.len() > LONGEST_TEXT {
         return Err(Refusal::new("a template may be at most 1 MiB long").at(0..0));
     }
-    let (mut prepared, mut copied, mut branches, mut tag) = (String::new(), 0, 0, Vec::new());
+    let (mut edits, mut branches, mut tag) = (Vec::new(), 0, Vec::new());
     let mut open_sets = Vec::new();
     for (token, span) in tokenize(text, false, Default::default()).map_while(Result::ok) {
         let span = span.start_offset as usize..span.end_offset as usize;
@@ -56,8 +57,7 @@ pub fn prepare(text: &str) -> Result<String, Error> {
                 let is_statement = matches!(token, Token::BlockEnd);
                 for name in if is_statement { assigned(&tag, &mut open_sets) } else { Vec::new() } {
                     // The tag's own end, which may trim white space, becomes the end of the check.
-                    prepared += &text[std::mem::replace(&mut copied, span.start)..span.start];
-                    prepared += &format!(" %}}{{% if {name} | {CHECK_DEPTH} %}}{{% endif ");
+                    edits.push((span.start..span.start, format!(" %}}{{% if {name} | {CHECK_DEPTH} %}}{{% endif ")));
                 }
                 tag.clear();
             }
@@ -65,7 +65,7 @@ pub fn prepare(text: &str) -> Result<String, Error> {
         }
     }
     check_chain(&tag)?;
-    Ok(prepared + &text[copied..])
+    Ok(edits)
 }
 
 type Tag<'a> = [(Token<'a>, Range<usize>)];

@@ -1,10 +1,17 @@
 //! Payload templates, in MiniJinja.
 
+mod callables;
 mod digits;
 mod escape;
+mod filters;
 mod limits;
+mod nulls;
+#[cfg(test)]
+mod tests;
+mod tree;
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use minijinja::value::{Enumerator, Object, ObjectRepr, Serde};
@@ -17,6 +24,9 @@ use digits::LongNumbers;
 use escape::{MARK, Syntax};
 
 const NAME: &str = "template";
+
+/// A part of a template's text, and what takes its place before it is compiled. The lines stay as they were.
+type Edit = (Range<usize>, String);
 
 #[derive(Debug)]
 pub struct Template {
@@ -38,23 +48,30 @@ impl Template {
             vec![Refusal::new(describe(&error)).at(start..start + length)]
         };
         let mut environment = environment();
-        let prepared = limits::prepare(text).map_err(|error| vec![error])?;
-        environment.add_template_owned(NAME, prepared).map_err(fault)?;
-        let mut names = Vec::from_iter(environment.get_template(NAME).map_err(fault)?.undeclared_variables(false));
-        names.sort();
+        let depth_checks = limits::prepare(text).map_err(|error| vec![error])?;
+        let parsed = minijinja::machinery::parse(text, NAME, Default::default()).map_err(fault)?;
+        let nodes = tree::nodes(&parsed);
+        let (read, set) = tree::names(&nodes);
+        let mut errors = callables::unknown(&nodes, &environment, |name| set.contains(name));
+        let edits = [nulls::edits(&nodes, text), depth_checks].concat();
+        environment.add_template_owned(NAME, edited(text, edits)).map_err(fault)?;
+        // The engine knows where a name that is set goes out of scope, but overlooks some that are read.
+        let undeclared = environment.get_template(NAME).map_err(fault)?.undeclared_variables(false);
         let own = [("data", true), ("quality", true), ("uuid", true), ("time", true)];
         let own = own.into_iter().chain([("meta", vocabulary.tag), ("active", vocabulary.active)]);
         let known = vocabulary.names().chain(own.filter_map(|(name, known)| known.then_some(name)));
-        let is_known = |name: &str| known.clone().any(|known| known == name);
-        names.retain(|name| is_known(name) || environment.globals().all(|(global, _)| global != name));
-        let unknown = names.iter().filter(|name| !is_known(name)).map(|name| {
-            let at = text.find(name.as_str()).unwrap_or(0);
-            vocabulary.unknown(name).at(at..at + name.len())
-        });
-        match unknown.collect::<Vec<_>>() {
-            errors if errors.is_empty() => Ok(Self { environment, syntax: Syntax::of(content_type), names }),
-            errors => Err(errors),
+        let (mut names, mut unknown) = (Vec::new(), Vec::new());
+        for (name, at) in read {
+            let is_own = set.contains(name) && !undeclared.contains(name);
+            let is_global = environment.globals().any(|(global, _)| global == name);
+            if known.clone().any(|known| known == name) {
+                names.push(name.to_owned());
+            } else if !is_own && !is_global && errors.binary_search_by_key(&at, |error| error.span.start).is_err() {
+                unknown.push(vocabulary.unknown(name).at(at..at + name.len()));
+            }
         }
+        errors.extend(unknown);
+        if errors.is_empty() { Ok(Self { environment, syntax: Syntax::of(content_type), names }) } else { Err(errors) }
     }
 
     pub fn render(&self, value_of: impl Fn(&str) -> Value) -> Result<String, String> {
@@ -71,10 +88,21 @@ impl Template {
     }
 }
 
+fn edited(text: &str, mut edits: Vec<Edit>) -> String {
+    edits.sort_by_key(|(span, _)| span.start);
+    let (mut edited, mut copied) = (String::new(), 0);
+    for (span, new) in edits {
+        edited.extend([&text[copied..span.start], &new]);
+        copied = span.end;
+    }
+    edited + &text[copied..]
+}
+
 fn environment() -> Box<Environment<'static>> {
     let mut environment = Environment::new();
     limits::apply(&mut environment);
-    digits::apply(&mut environment);
+    nulls::apply(&mut environment);
+    filters::apply(&mut environment);
     environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
     // With any kind of escaping on, the engine marks captured blocks as safe, and they are not escaped twice.
     environment.set_auto_escape_callback(|_| AutoEscape::Html);
@@ -100,7 +128,7 @@ fn describe(error: &minijinja::Error) -> String {
 /// The whole value is converted at once, so that to reach a part of it later takes no time that fuel does not count.
 fn convert(value: &Value) -> minijinja::Value {
     match value {
-        Value::F32(_) | Value::Digits(_) => value.as_f64().into(),
+        Value::F32(_) | Value::Float(_) | Value::Digits(_) => value.as_f64().filter(|it| it.is_finite()).into(),
         Value::Array(items) => minijinja::Value::from_object(Items(items.iter().map(convert).collect())),
         Value::Struct(fields) => minijinja::Value::from_object(Fields {
             names: fields.iter().map(|(name, _)| name.clone()).collect(),

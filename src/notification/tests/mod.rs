@@ -6,6 +6,7 @@ mod handshakes;
 mod looking_back;
 mod messages;
 mod state;
+mod templates;
 mod triggers;
 mod writes;
 
