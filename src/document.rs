@@ -54,12 +54,15 @@ pub enum Origin {
     Mqtt { topic: Arc<str>, duplicate: Option<bool>, uuid: Option<Arc<str>>, redelivery_count: Option<i64> },
     /// NAME in `[sources.X.events.NAME]`, which is the document's type.
     Event { name: Arc<str> },
+    /// A file whose first lines were an earlier interchange. They show how it is read, and make no documents.
+    GrownFile { name: Arc<str>, earlier_lines: u32 },
 }
 
 impl Origin {
     pub fn name(&self) -> &Arc<str> {
         match self {
-            Self::File { name } | Self::Event { name } | Self::Mqtt { topic: name, .. } => name,
+            Self::File { name } | Self::GrownFile { name, .. } => name,
+            Self::Event { name } | Self::Mqtt { topic: name, .. } => name,
         }
     }
 }

@@ -10,7 +10,7 @@ use super::split::line_of;
 use super::{Pipeline, json, xml};
 use crate::document::{Failure, Interchange, LARGEST, Origin, Position, Stage};
 
-const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 fn failure(reason: impl Into<String>) -> Failure {
     Failure::new(Stage::Decode, reason)
@@ -44,7 +44,8 @@ pub fn decode(pipeline: &Pipeline, interchange: &Interchange) -> Result<String, 
         return Err(fault(at, reason));
     }
     // A power cut leaves zeros where the end of a file should be. JSON and XML show for themselves that they are whole.
-    let is_padded_file = matches!(interchange.origin, Origin::File { .. }) && tail.matches('\0').count() > 1;
+    let is_file = matches!(interchange.origin, Origin::File { .. } | Origin::GrownFile { .. });
+    let is_padded_file = is_file && tail.matches('\0').count() > 1;
     if is_padded_file && !json::is_whole(content) && !content.trim_start().starts_with('<') {
         return Err(fault(
             content.len(),

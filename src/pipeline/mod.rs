@@ -8,6 +8,7 @@ mod decimals;
 mod decode;
 mod duplicates;
 mod json;
+pub mod lines;
 pub mod resolver;
 mod run;
 mod schema;

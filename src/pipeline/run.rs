@@ -167,7 +167,7 @@ impl Run {
         ask: Ask<'_>,
     ) -> Result<Verdict, Trouble> {
         let transport = match self.stages.interchange.origin {
-            Origin::File { .. } => "folder",
+            Origin::File { .. } | Origin::GrownFile { .. } => "folder",
             Origin::Mqtt { .. } => "mqtt",
             Origin::Event { .. } => "opcua",
         };

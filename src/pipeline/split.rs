@@ -70,10 +70,21 @@ pub fn line_of(text: &str, at: usize) -> u32 {
     1 + line_ends(&text.as_bytes()[..at.min(text.len())])
 }
 
-/// LF, CR LF or a lone CR.
-fn line_ends(bytes: &[u8]) -> u32 {
-    let ends = |(at, byte): &(usize, &u8)| **byte == b'\n' || (**byte == b'\r' && bytes.get(at + 1) != Some(&b'\n'));
-    bytes.iter().enumerate().filter(ends).count() as u32
+/// Where each line ends, by LF, CR LF or a lone CR.
+fn ends_of_lines(bytes: &[u8]) -> impl Iterator<Item = usize> {
+    (0..bytes.len()).filter(|at| bytes[*at] == b'\n' || (bytes[*at] == b'\r' && bytes.get(at + 1) != Some(&b'\n')))
+}
+
+pub fn line_ends(bytes: &[u8]) -> u32 {
+    ends_of_lines(bytes).count() as u32
+}
+
+/// How many documents went with an earlier interchange. None did if an operator has put a shorter text in its place.
+fn earlier_documents(text: &str, spans: &Spans, interchange: &Interchange) -> usize {
+    let (Origin::GrownFile { earlier_lines, .. }, None) = (&interchange.origin, interchange.lone) else { return 0 };
+    let end = ends_of_lines(text.as_bytes()).nth(earlier_lines.saturating_sub(1) as usize);
+    let end = end.filter(|end| !text[*end..].trim().is_empty());
+    end.map_or(0, |end| spans.0.partition_point(|span| span.end as usize <= end))
 }
 
 /// One line that is in no format. Where formats are listed, it must be a JSON value, and JSON one of them.
@@ -110,7 +121,10 @@ impl Split {
                 }
             };
             match found? {
-                Ok((format, spans)) => return Ok(Self { text, format, spans, next: 0, counted: (0, 1) }),
+                Ok((format, spans)) => {
+                    let next = earlier_documents(&text, &spans, interchange);
+                    return Ok(Self { text, format, spans, next, counted: (0, 1) });
+                }
                 Err(why) => declined.push(why),
             }
         }

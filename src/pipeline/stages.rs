@@ -41,7 +41,7 @@ pub struct Stages {
 impl Stages {
     pub fn new(pipeline: Arc<Pipeline>, interchange: Arc<Interchange>, now: Timestamp) -> Self {
         let origin = match &interchange.origin {
-            Origin::File { name } => {
+            Origin::File { name } | Origin::GrownFile { name, .. } => {
                 let stem = std::path::Path::new(&**name).file_stem().unwrap_or_default().to_string_lossy();
                 let [name, stem] = [name.clone(), stem.into()].map(Value::Text);
                 let file = [("name", name), ("stem", stem), ("modified", Value::Time(interchange.time))];

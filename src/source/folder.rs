@@ -6,10 +6,14 @@
 //! | Commit, with a note of `ID`      | it is only moved                   |
 //! | Move to `done/`                  | the note does no harm              |
 //!
-//! With `after = "leave"` the note is of the file's name, size and time.
+//! With `after = "leave"` the note is of the file's name, size and time. In both cases it also says how far the file
+//! was taken, so that a file that grows, in its place or in `done/`, gives only its new rows.
 
 mod files;
+mod following;
+mod growth;
 mod hang;
+mod moved;
 mod notes;
 mod settling;
 mod watch;
@@ -80,13 +84,14 @@ async fn take_files(
         (Round { files, notes, problems, is_reachable, pause }, watch) =
             overseer.run(&progress, work, show_hang).await?;
         link.show(name, is_reachable, problems);
-        if !notes.is_empty() {
-            link.report(Report::Documents(Handover::Notes(notes))).await;
-        }
         for (taken, interchange, note) in files {
             let size = interchange.bytes.len();
-            link.report(Report::Documents(Handover::Interchange(interchange.into(), vec![note]))).await;
+            link.report(Report::Documents(Handover::Interchange(interchange.into(), Vec::from_iter(note)))).await;
             uncommitted.push_back((taken, size, link.barrier().await));
+        }
+        // These may speak of the files above, so they must not be committed sooner.
+        if !notes.is_empty() {
+            link.report(Report::Documents(Handover::Notes(notes))).await;
         }
         committed = Vec::new();
         match uncommitted.front_mut() {

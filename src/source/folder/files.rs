@@ -13,7 +13,7 @@ use super::hang::Progress;
 use crate::document::{Interchange, LARGEST, Origin};
 
 const TAKING: &str = "taking";
-const DONE: &str = "done";
+pub const DONE: &str = "done";
 /// A file is read in pieces, so that a slow link shows progress.
 const PIECE: u64 = 256 << 10;
 
@@ -29,6 +29,11 @@ impl Found {
     fn new(name: OsString, metadata: &Metadata) -> Self {
         let modified = metadata.modified().ok().and_then(|time| time.try_into().ok()).unwrap_or_default();
         Self { name, modified, size: metadata.len() }
+    }
+
+    /// Whether it is in `done/`. Its name is then its path within the source's folder.
+    pub fn is_moved(&self) -> bool {
+        self.name.as_encoded_bytes().contains(&b'/')
     }
 
     /// Oldest first. File times are coarse, so ties go by name, with `9` before `10`.
@@ -88,10 +93,15 @@ impl Folder {
         Ok(listing)
     }
 
-    pub fn is_unchanged(&self, file: &Found) -> bool {
-        let now = fs::symlink_metadata(self.root.join(&file.name));
+    /// The plain file at that path within the folder.
+    pub fn look_at(&self, path: &OsStr) -> Option<Found> {
+        let now = fs::symlink_metadata(self.root.join(path));
         self.progress.step();
-        now.is_ok_and(|now| Found::new(file.name.clone(), &now) == *file)
+        now.ok().filter(Metadata::is_file).map(|now| Found::new(path.into(), &now))
+    }
+
+    pub fn is_unchanged(&self, file: &Found) -> bool {
+        self.look_at(&file.name).as_ref() == Some(file)
     }
 
     /// Where this source's entry of that id is.
@@ -157,16 +167,19 @@ impl Folder {
     }
 
     /// Moves a committed file to `done/`. If its name is in use there, the id goes before the extension.
-    pub fn put_away(&self, name: &OsStr, id: Uuid) -> io::Result<()> {
+    /// Returns its path within the folder.
+    pub fn put_away(&self, name: &OsStr, id: Uuid) -> io::Result<OsString> {
         let (own, done, path) = (self.entry(id), self.root.join(DONE), Path::new(name));
         make_folder(&done)?;
         let (stem, extension) = (path.file_stem().unwrap_or_default().to_string_lossy(), path.extension());
         let unique = Path::new(&format!("{}.{id}", &stem[..stem.floor_char_boundary(180)]))
             .with_added_extension(extension.unwrap_or_default());
-        let target = if fs::symlink_metadata(done.join(name)).is_ok() { done.join(unique) } else { done.join(name) };
-        fs::rename(own.join(name), target)?;
+        let target = if fs::symlink_metadata(done.join(name)).is_ok() { &unique } else { path };
+        fs::rename(own.join(name), done.join(target))?;
         self.progress.step();
-        fs::remove_dir(own)
+        // If that fails, the next look finds the entry empty and tries again.
+        _ = fs::remove_dir(own);
+        Ok(Path::new(DONE).join(target).into())
     }
 
     /// Only after this may the notes of the files that were put away be forgotten.

@@ -10,6 +10,8 @@ use super::files::Found;
 const PATIENCE_WITH_EMPTY: u32 = 10;
 /// A file that is still changing holds later ones back for this many times `settle` at most.
 const LONGEST_HOLD: u32 = 5;
+/// A file that keeps changing is named once nothing of it has been taken for this many times `settle`.
+const NAMED_AFTER: u32 = 10;
 
 struct Seen {
     file: Found,
@@ -17,6 +19,20 @@ struct Seen {
     unchanged_since: Instant,
     /// Later files have been taken before it.
     is_passed: bool,
+    /// As far as is known, it is a log: it has never shrunk, and can be taken in parts.
+    may_be_log: bool,
+    /// When it was last offered as [growing](Settling::growing), or else first seen, and its size then.
+    offered: (Instant, u64),
+}
+
+impl Seen {
+    fn new(file: Found, now: Instant) -> Self {
+        Self { offered: (now, file.size), file, first: now, unchanged_since: now, is_passed: false, may_be_log: true }
+    }
+
+    fn is_taken_in_parts(&self) -> bool {
+        self.may_be_log && self.offered.0 > self.first
+    }
 }
 
 pub struct Settling {
@@ -34,8 +50,10 @@ impl Settling {
         let mut before = std::mem::take(&mut self.seen);
         let see = |file: Found| match before.remove(&file.name) {
             Some(seen) if seen.file == file => seen,
-            Some(seen) => Seen { file, unchanged_since: now, ..seen },
-            None => Seen { file, first: now, unchanged_since: now, is_passed: false },
+            Some(seen) => {
+                Seen { may_be_log: seen.may_be_log && file.size >= seen.file.size, file, unchanged_since: now, ..seen }
+            }
+            None => Seen::new(file, now),
         };
         let mut listed: Vec<Seen> = listed.into_iter().map(see).collect();
         let settled_for = |seen: &Seen| {
@@ -65,9 +83,31 @@ impl Settling {
         self.seen.remove(&file.name);
     }
 
-    /// The files that later ones have passed because they keep changing.
-    pub fn passed(&self, now: Instant) -> impl Iterator<Item = &Found> {
-        let is_restless = move |seen: &&Seen| seen.is_passed && now - seen.unchanged_since < self.settle;
+    /// Those of the `wanted` files that have kept growing for so long that their whole rows should be taken now.
+    pub fn growing(&mut self, now: Instant, wanted: impl Fn(&Found) -> bool) -> Vec<Found> {
+        let mut growing = Vec::new();
+        for seen in self.seen.values_mut().filter(|seen| seen.may_be_log && wanted(&seen.file)) {
+            let (since, size) = seen.offered;
+            let is_changing = now - seen.unchanged_since < self.settle;
+            if is_changing && seen.file.size > size && now - since >= self.settle * LONGEST_HOLD {
+                seen.offered = (now, seen.file.size);
+                growing.push(seen.file.clone());
+            }
+        }
+        growing
+    }
+
+    /// This growing file cannot be taken in parts.
+    pub fn refuse(&mut self, file: &Found) {
+        self.seen.entry(file.name.clone()).and_modify(|seen| seen.may_be_log = false);
+    }
+
+    /// The files that are not taken because they keep changing, once others have passed them or they have waited long.
+    pub fn restless(&self, now: Instant) -> impl Iterator<Item = &Found> {
+        let is_restless = move |seen: &&Seen| {
+            let is_overdue = now - seen.offered.0 >= self.settle * NAMED_AFTER;
+            (is_overdue || (seen.is_passed && !seen.is_taken_in_parts())) && now - seen.unchanged_since < self.settle
+        };
         self.seen.values().filter(is_restless).map(|seen| &seen.file)
     }
 }
@@ -100,8 +140,21 @@ mod tests {
         let (mut settling, start) = (Settling::new(SECOND), Instant::now());
         let listing = |name| move |second| vec![file("a", 1 + second), file(name, 1)];
         assert_eq!(first_ready(&mut settling, start, listing("b")), (5, "b".into()));
-        assert_eq!(settling.passed(start + 5 * SECOND).count(), 1);
+        assert_eq!(settling.restless(start + 5 * SECOND).count(), 1);
         assert_eq!(first_ready(&mut settling, start + 6 * SECOND, listing("c")), (1, "c".into()));
+    }
+
+    #[test]
+    fn a_file_that_only_grows_is_offered_at_intervals_and_named_only_if_it_is_refused() {
+        let (mut settling, start) = (Settling::new(SECOND), Instant::now());
+        let look = |settling: &mut Settling, second| {
+            let now = start + SECOND * second;
+            settling.ready(vec![file("a", 1 + second)], now);
+            (settling.growing(now, |_| true).len(), settling.restless(now).count())
+        };
+        assert!((0..=20).all(|second| look(&mut settling, second) == (usize::from(second > 0 && second % 5 == 0), 0)));
+        settling.refuse(&file("a", 0));
+        assert_eq!([25, 30].map(|second| look(&mut settling, second)), [(0, 0), (0, 1)]);
     }
 
     #[test]

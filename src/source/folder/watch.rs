@@ -11,6 +11,8 @@ use wildmatch::WildMatch;
 
 use super::Settings;
 use super::files::{Entry, Folder, Found, Listing, Owner};
+use super::following::{Following, Indivisible, Step};
+use super::growth::{Mark, Rest};
 use super::notes::Notes;
 use super::settling::Settling;
 use crate::document::{Interchange, Note};
@@ -23,21 +25,43 @@ const PROBLEMS_SHOWN: usize = 5;
 /// Another source's entry that is this old may have lost its owner.
 const ORPHANED_AFTER: Duration = Duration::from_secs(600);
 
-pub struct Taken {
-    id: Uuid,
-    file: Found,
-    leave: bool,
+/// A file that was handed over.
+pub enum Taken {
+    /// It is in the entry of that id in `taking/`.
+    Claimed(Uuid, Found),
+    InPlace,
+}
+
+/// Why a file is ready.
+#[derive(Clone, Copy)]
+enum Ready {
+    /// It is in the entry of that id in `taking/` already.
+    Claimed(Uuid),
+    Settled,
+    Growing,
 }
 
 #[derive(Default)]
 pub struct Round {
     /// Each with the note that is to be committed together with it.
-    pub files: Vec<(Taken, Interchange, Note)>,
+    pub files: Vec<(Taken, Interchange, Option<Note>)>,
     pub notes: Vec<Note>,
     pub problems: Vec<String>,
     pub is_reachable: bool,
     /// Until the next round, unless a commit comes first.
     pub pause: Duration,
+}
+
+impl Round {
+    /// Returns the bytes that it adds.
+    fn add(&mut self, Step { interchange, note }: Step) -> usize {
+        let size = interchange.as_ref().map_or(0, |it| it.bytes.len());
+        match interchange {
+            Some(interchange) => self.files.push((Taken::InPlace, interchange, note)),
+            None => self.notes.extend(note),
+        }
+        size
+    }
 }
 
 pub struct Watch {
@@ -48,8 +72,8 @@ pub struct Watch {
     /// Handed over, and not yet known to be committed.
     uncommitted: HashSet<Uuid>,
     settling: Settling,
-    /// Each with its id, if it is in `taking/` already.
-    ready: VecDeque<(Found, Option<Uuid>)>,
+    following: Following,
+    ready: VecDeque<(Found, Ready)>,
     next_look: Instant,
     problems: Vec<String>,
     is_reachable: bool,
@@ -62,6 +86,7 @@ impl Watch {
         Self {
             patterns: patterns.iter().map(|pattern| WildMatch::new_case_insensitive(pattern)).collect(),
             settling: Settling::new(settings.settle),
+            following: Following::new(settings.settle),
             settings,
             folder,
             notes,
@@ -77,19 +102,22 @@ impl Watch {
     /// Puts away what is committed, and takes as many files and about as many bytes as there is room for.
     pub fn round(&mut self, committed: Vec<Taken>, (count, bytes): (usize, usize)) -> Round {
         let mut round = Round::default();
-        committed.iter().for_each(|taken| _ = self.uncommitted.remove(&taken.id));
-        let moved = committed.into_iter().filter(|taken| !taken.leave).map(|taken| (taken.id, taken.file)).collect();
-        self.put_away(moved, &mut round);
+        let claimed = |taken| if let Taken::Claimed(id, file) = taken { Some((id, file)) } else { None };
+        let committed: Vec<_> = committed.into_iter().filter_map(claimed).collect();
+        committed.iter().for_each(|(id, _)| _ = self.uncommitted.remove(id));
+        self.put_away(committed, &mut round);
         if self.ready.is_empty() && self.next_look <= Instant::now() {
             self.look(&mut round);
         }
         let mut read = 0;
-        while round.files.len() < count
-            && read < bytes
-            && let Some((file, id)) = self.ready.pop_front()
-        {
-            match self.take(&file, id) {
-                Ok(taken) => round.files.extend(taken.inspect(|(_, interchange, _)| read += interchange.bytes.len())),
+        while round.files.len() < count && read < bytes {
+            if let Some(step) = self.following.take_due(&mut self.notes, Instant::now()) {
+                read += round.add(step);
+                continue;
+            }
+            let Some((file, ready)) = self.ready.pop_front() else { break };
+            match self.take(&file, ready, &mut round) {
+                Ok(size) => read += size,
                 Err(cause) => self.complain(&file.name, "taken", &cause),
             }
         }
@@ -145,7 +173,7 @@ impl Watch {
         for entry in &entries {
             match self.file_to_take_up(entry) {
                 Ok(Some(file)) if self.notes.has_id(entry.id) => committed.push((entry.id, file)),
-                Ok(Some(file)) => unread.push((file, Some(entry.id))),
+                Ok(Some(file)) => unread.push((file, Ready::Claimed(entry.id))),
                 Err(cause) if cause.kind() != ErrorKind::NotFound => {
                     self.complain(entry.path.as_os_str(), "taken up", &cause);
                 }
@@ -202,44 +230,90 @@ impl Watch {
             round.notes.extend(self.notes.trim(files.iter().map(|file| file.name.as_os_str())));
         }
         files.retain(|file| !self.notes.has_version(file));
-        let now = Instant::now();
-        self.ready.extend(self.settling.ready(files, now).into_iter().map(|file| (file, None)));
-        let mut passed: Vec<_> = self.settling.passed(now).map(|file| file.name.clone()).collect();
-        passed.sort();
-        for name in passed {
-            self.add_problem(format!("the file {name:?} keeps changing, so later files pass it"));
-        }
+        files.extend(self.notes.moved.changed(|path| self.folder.look_at(path)));
+        files.sort_by(Found::order);
+        self.following.drop_waiting(&mut files);
+        let (now, leave) = (Instant::now(), self.settings.leave);
+        let mut ready: Vec<_> = self.settling.ready(files, now).into_iter().map(|it| (it, Ready::Settled)).collect();
+        let growing = self.settling.growing(now, |file| leave || file.is_moved());
+        ready.extend(growing.into_iter().map(|file| (file, Ready::Growing)));
+        ready.sort_by(|a, b| a.0.order(&b.0));
+        self.ready.extend(ready);
+        self.name_waiting(now);
     }
 
-    /// `None` if the file has changed since it was listed.
-    fn take(&mut self, file: &Found, claimed: Option<Uuid>) -> io::Result<Option<(Taken, Interchange, Note)>> {
-        let (folder, leave) = (&self.folder, self.settings.leave && claimed.is_none());
-        if claimed.is_none() && !folder.is_unchanged(file) {
-            return Ok(None);
-        }
-        let id = claimed.unwrap_or_else(|| new_uuid(Timestamp::now(), &mut self.random));
-        if !leave {
-            match claimed.map_or_else(|| folder.claim(&file.name, id), |_| Ok(())) {
-                // Another source was quicker.
-                Err(cause) if cause.kind() == ErrorKind::NotFound && !folder.is_unchanged(file) => return Ok(None),
-                claim => claim.and_then(|()| folder.sync_claim(id))?,
+    fn name_waiting(&mut self, now: Instant) {
+        let advice = if self.settings.leave { "" } else { "; if it is a log, set after = \"leave\"" };
+        let restless = self.settling.restless(now).map(|Found { name, .. }| {
+            format!("the file {name:?} keeps changing, so it is not taken, and later files pass it{advice}")
+        });
+        let stuck = self.following.stuck(now).map(|Found { name, .. }| {
+            format!("the last row of the file {name:?} has no line end, and waits for one; if it is whole, add one")
+        });
+        let mut problems: Vec<String> = restless.chain(stuck).collect();
+        problems.sort();
+        problems.into_iter().for_each(|problem| self.add_problem(problem));
+    }
+
+    /// Returns how many bytes were read. A file that has changed since it settled is left for a later look.
+    fn take(&mut self, file: &Found, ready: Ready, round: &mut Round) -> io::Result<usize> {
+        let id = match ready {
+            Ready::Claimed(id) => id,
+            Ready::Growing => return self.take_in_place(file, Rest::Growing, round),
+            Ready::Settled if !self.folder.is_unchanged(file) => return Ok(0),
+            Ready::Settled if self.settings.leave || file.is_moved() => {
+                return self.take_in_place(file, Rest::Settled, round);
             }
-        }
-        let interchange = folder.read(&if leave { folder.root.clone() } else { folder.entry(id) }, file, id)?;
-        if leave && !folder.is_unchanged(file) {
-            return Ok(None);
-        }
-        let note = if leave { self.notes.add_version(file) } else { self.notes.add_id(id) };
+            Ready::Settled => {
+                let id = self.new_id();
+                match self.folder.claim(&file.name, id) {
+                    // Another source was quicker.
+                    Err(cause) if cause.kind() == ErrorKind::NotFound && !self.folder.is_unchanged(file) => {
+                        return Ok(0);
+                    }
+                    claim => claim.map(|()| id)?,
+                }
+            }
+        };
+        self.folder.sync_claim(id)?;
+        let interchange = self.folder.read(&self.folder.entry(id), file, id)?;
+        let size = interchange.bytes.len();
+        let note = self.notes.add_id(id, interchange.oversize.is_none().then(|| Mark::whole(&interchange.bytes)));
         self.uncommitted.insert(id);
         self.settling.forget(file);
-        Ok(Some((Taken { id, file: file.clone(), leave }, interchange, note)))
+        round.files.push((Taken::Claimed(id, file.clone()), interchange, Some(note)));
+        Ok(size)
+    }
+
+    fn take_in_place(&mut self, file: &Found, rest: Rest, round: &mut Round) -> io::Result<usize> {
+        let id = self.new_id();
+        let whole = self.folder.read(&self.folder.root, file, id)?;
+        let size = whole.bytes.len();
+        if rest == Rest::Settled {
+            if !self.folder.is_unchanged(file) {
+                return Ok(size);
+            }
+            self.settling.forget(file);
+        }
+        match self.following.take(file, whole, rest, &mut self.notes, Instant::now()) {
+            Ok(steps) => steps.into_iter().for_each(|step| _ = round.add(step)),
+            Err(Indivisible) => self.settling.refuse(file),
+        }
+        Ok(size)
+    }
+
+    fn new_id(&mut self) -> Uuid {
+        new_uuid(Timestamp::now(), &mut self.random)
     }
 
     fn put_away(&mut self, committed: Vec<(Uuid, Found)>, round: &mut Round) {
         let mut moved = Vec::new();
         for (id, file) in committed {
             match self.folder.put_away(&file.name, id) {
-                Ok(()) => moved.push(id),
+                Ok(path) => {
+                    round.notes.extend(self.notes.add_moved(id, &file.name, &path));
+                    moved.push(id);
+                }
                 Err(cause) => self.complain(&file.name, "moved to done/", &cause),
             }
         }

@@ -6,6 +6,7 @@ mod events;
 mod folders;
 mod formats;
 mod joins;
+mod logs;
 mod operators;
 mod programs;
 mod sources;
