@@ -1,6 +1,7 @@
 //! What every source of tags takes: the common keys of a tag, `tags`, `tags_file`, `poll` and `heartbeat`.
 
 mod cell;
+mod content;
 mod foreign;
 mod sheet;
 

@@ -1,39 +1,29 @@
 //! A column of a tag list that is no key. To ignore it is safe only if it cannot change what a value means.
 
+use super::content::Content;
 use crate::config::closest;
-use crate::table::Number;
+
+const SCALE: &str =
+    "write the factor as `scale`, which multiplies: a value that is to be divided by 10 has the scale 0.1";
+const ORDER: &str = "write the byte order as `order`, such as CDAB for swapped words";
+const TYPE: &str = "write the data type as `type`, such as i16 for a signed register and u16 for an unsigned one";
 
 /// Parts of headings that tell how a value is to be read, with what to do instead.
-const MEANINGS: &[(&[&str], &str)] = &[
+const MEANINGS: &[(&str, &str)] = &[
+    ("gain factor faktor facteur fattore multipl divisor divide teiler scal skal escala ratio slope coef", SCALE),
+    ("resol auflösung aufloesung decimal dezimal nachkomma precision", SCALE),
     (
-        &[
-            "gain",
-            "factor",
-            "faktor",
-            "multipl",
-            "divisor",
-            "divide",
-            "scal",
-            "skal",
-            "ratio",
-            "slope",
-            "coef",
-            "resol",
-            "decimal",
-            "precision",
-        ],
-        "write the factor as `scale`, which multiplies: a value that is to be divided by 10 has the scale 0.1",
-    ),
-    (
-        &["raw", "span", "formula", "conversion", "convert", "bias", "intercept", "negate", "invert"],
+        "raw span formula formel conversion convert umrechnung bias intercept negate invert",
         "write the conversion as `scale` and `offset`",
     ),
-    (&["swap", "endian", "order"], "write the byte order as `order`, such as CDAB for swapped words"),
-    (&["type", "format", "signed", "unsigned", "encoding"], "write the data type as `type`"),
-    (&["functioncode", "funccode", "fc"], "write the table into `address`, as in input:7"),
-    (&["mask", "bitshift"], "pick a bit with `bit`"),
-    (&["slave", "unitid"], "give each device a source with its `unit`, or list them in `units`"),
+    ("swap endian order reihenfolge bytefolge wortfolge tausch", ORDER),
+    ("type datentyp datatyp format signed unsigned vorzeichen encoding codierung kodierung", TYPE),
+    ("functioncode funktionscode funccode fc", "write the table into `address`, as in input:7"),
+    ("mask bitshift", "pick a bit with `bit`"),
+    ("slave unitid", "give each device a source with its `unit`, or list them in `units`"),
 ];
+/// These tell the type only as whole words, since `signal` and `typical` do not.
+const TYPE_WORDS: &[&str] = &["typ", "tipo", "sign", "signe", "signo", "segno"];
 
 /// A heading with one of these words stands over notes.
 const NOTES: &[&str] = &[
@@ -55,7 +45,6 @@ const HARMLESS: &[&str] = &[
     "no", "nr", "num", "number", "row", "line", "item", "pos", "page", "id", "min", "max", "minimum", "maximum",
     "range", "default", "example", "limit", "version", "revision", "date", "priority", "group", "checked", "tested",
 ];
-const SWITCHES: &[&str] = &["yes", "no", "y", "n", "true", "false", "on", "off", "x", "ja", "nein"];
 
 pub enum Verdict<'a> {
     /// It looks like this key, which the list lacks.
@@ -73,38 +62,27 @@ pub fn judge<'a>(heading: &str, content: Content, absent: &[&'a str]) -> Verdict
     if let Some(key) = like().filter(|_| !heading.is_empty()) {
         return Verdict::Misspelt(key);
     }
-    if content == Content::Empty || words.iter().any(|word| NOTES.contains(word)) {
+    let is_note = words.iter().any(|word| NOTES.contains(word));
+    let is_harmless = !heading.is_empty() && words.iter().all(|word| HARMLESS.contains(word));
+    let tells = |count: usize, key| 2 * count > content.filled && (!is_note || absent.contains(&key));
+    if tells(content.types, "type") {
+        return Verdict::MayChangeValues(TYPE);
+    } else if tells(content.orders, "order") {
+        return Verdict::MayChangeValues(ORDER);
+    } else if content.is_empty() || is_note {
         return Verdict::Harmless;
     }
     let joined = words.concat();
     // Not in the middle of a word, where `operation` has `ratio` and `drawing` has `raw`.
-    let is_meant = |part: &&str| joined.ends_with(part) || words.iter().any(|word| word.starts_with(part));
-    if let Some((_, advice)) = MEANINGS.iter().find(|(parts, _)| parts.iter().any(is_meant)) {
-        return Verdict::MayChangeValues(advice);
-    }
-    let is_harmless = !heading.is_empty() && words.iter().all(|word| HARMLESS.contains(word));
-    if content == Content::Settings && !is_harmless {
-        return Verdict::MayChangeValues("if it does, write it with the keys of a tag, such as `scale` or `order`");
-    }
-    Verdict::Harmless
-}
-
-/// What a column holds. Of two, the greater describes both.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Content {
-    Empty,
-    /// Only numbers, or yes and no.
-    Settings,
-    Text,
-}
-
-impl Content {
-    pub fn of(cell: &str) -> Self {
-        let is_number = || ['.', ','].into_iter().any(|mark| Number::parse(cell, mark).is_some());
-        match cell {
-            "" | "-" | "N/A" | "n/a" => Self::Empty,
-            _ if is_number() || SWITCHES.iter().any(|word| word.eq_ignore_ascii_case(cell)) => Self::Settings,
-            _ => Self::Text,
+    let is_meant = |part: &str| joined.ends_with(part) || words.iter().any(|word| word.starts_with(part));
+    match MEANINGS.iter().find(|(parts, _)| parts.split(' ').any(is_meant)) {
+        Some((_, advice)) => Verdict::MayChangeValues(advice),
+        None if words.iter().any(|word| TYPE_WORDS.contains(word)) => Verdict::MayChangeValues(TYPE),
+        None if is_harmless => Verdict::Harmless,
+        None if content.factors > 0 && absent.contains(&"scale") => Verdict::MayChangeValues(SCALE),
+        None if content.settings == content.filled => {
+            Verdict::MayChangeValues("if it does, write it with the keys of a tag, such as `scale` or `order`")
         }
+        None => Verdict::Harmless,
     }
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::cell;
-use super::foreign::{Content, Verdict, judge};
+use super::content::{Content, follow_addresses};
+use super::foreign::{Verdict, judge};
 use crate::config::{File, Item, Keys, Node, Place, Problems, Shape, files};
 use crate::table::{Heading, Mark, Options, Row, Table, Unreadable};
 
@@ -109,15 +110,31 @@ impl Sheet<'_> {
         for key in absent().filter(|key| key.required && !misspelt.contains(&key.name)) {
             self.problems.error(&whole_row, format_args!("there is no `{}` column", key.name)).help(key.help);
         }
+        self.check_offsets(&columns);
         (self.problems.error_count() == errors).then_some(columns)
+    }
+
+    /// In a manual's register map, `Offset` is mostly the register's distance from the first.
+    fn check_offsets(&self, columns: &[Column]) {
+        let column = |key: &str| columns.iter().find(|(_, name, _)| name == key);
+        let (Some((address, ..)), Some((offset, _, place))) = (column("address"), column("offset")) else { return };
+        let rows = self.table.rows(&self.file.text).filter(|row| !is_heading(row, columns));
+        if follow_addresses(rows.map(|row| [*address, *offset].map(|column| row.cell(column).to_owned()))) {
+            let written = self.heading.cell(*offset);
+            let message = format!("the column `{written}` follows the addresses, but `offset` is added to each value");
+            self.problems.error(place, message).help(
+                "if it tells where a register is, write the whole address in `address`, and name this column \
+                 `meta.offset`. If it is to be added, write its numbers with a decimal, as 1.0",
+            );
+        }
     }
 
     /// What each column holds in the rows of tags.
     fn contents(&self, columns: &[Column]) -> Vec<Content> {
-        let mut contents = vec![Content::Empty; self.heading.cells.len()];
+        let mut contents = vec![Content::default(); self.heading.cells.len()];
         for row in self.table.rows(&self.file.text).filter(|row| row.filled > 1 && !is_heading(row, columns)) {
             for (content, cell) in contents.iter_mut().zip(row.texts()) {
-                *content = Content::of(cell).max(*content);
+                content.add(cell);
             }
         }
         contents
@@ -128,7 +145,7 @@ impl Sheet<'_> {
         let nameless = format!("column {} has no heading", column + 1);
         match verdict {
             // Rows are often numbered in the first column.
-            _ if heading.is_empty() && (content == Content::Empty || *column == 0) => return,
+            _ if heading.is_empty() && (content.is_empty() || *column == 0) => return,
             Verdict::MayChangeValues(_) if heading.is_empty() => self
                 .problems
                 .error(place, format_args!("{nameless}, and may change what values mean"))

@@ -178,3 +178,54 @@ fn sources_on_one_bus_must_agree_on_it_and_an_acknowledge_tag_must_be_writable()
     assert!(ran.err.contains("share a line") && ran.err.contains("baud 9600"), "{}", ran.err);
     assert!(ran.err.contains("`b` is at input:0, which is read-only"), "{}", ran.err);
 }
+
+#[test]
+fn an_offset_column_that_follows_the_addresses_is_not_taken_for_scaling() {
+    let list = |rows: &str| {
+        let rows = rows.split(' ').enumerate().map(|(at, row)| format!("t{at},{row}\n"));
+        load_list(format!("Name,Address,Offset\n{}", rows.collect::<String>()))
+    };
+    for rows in [
+        "40001,0 40002,1 40005,4",
+        "40101,0 40103,2 30201,0 30202,1",
+        "holding:16,0x10 holding:18,0x12",
+        "40001,0 40002,2 40004,6",
+        "40001,0 40001,1 40001,2",
+        "40001,0 30011,10 00021,20",
+        "40108,107",
+    ] {
+        let errors = list(rows).expect_err(rows);
+        assert!(errors.contains("`Offset` follows the addresses") && errors.contains("`meta.offset`"), "{errors}");
+    }
+    for rows in ["40001,-40 40002,-40", "40001,0 40002,0", "40001,4 40002, 40003,273 40004,0", "40001,0.0 40002,1.0"] {
+        assert_eq!(list(rows).unwrap().1, "", "{rows}");
+    }
+}
+
+#[test]
+fn a_column_that_tells_the_type_or_the_factor_is_refused_in_any_language() {
+    let list = |heading: &str, cell: &str| load_list(format!("name;address;{heading}\namps;40001;{cell}\n"));
+    let refused = [
+        ("Datentyp", "Ganzzahl", "`type`"),
+        ("Sign", "S", "`type`"),
+        ("Signed", "yes", "`type`"),
+        ("Vorzeichen", "mit", "`type`"),
+        ("Format", "IEEE", "`type`"),
+        ("Size", "32 bit", "`type`"),
+        ("Tipo de dato", "entero", "`type`"),
+        ("数据类型", "INT16", "`type`"),
+        ("Comment", "Float32", "`type`"),
+        ("Word order", "low first", "`order`"),
+        ("Wortreihenfolge", "vertauscht", "`order`"),
+        ("Layout", "CDAB", "`order`"),
+        ("Auflösung", "1 Zehntel", "`scale`"),
+        ("Unit", "0,1 A", "`scale`"),
+        ("Einheit", "V/10", "`scale`"),
+    ];
+    let is_refused = |(heading, cell, key): &(&str, &str, &str)| list(heading, cell).is_err_and(|it| it.contains(key));
+    assert_eq!(refused.iter().filter(|case| !is_refused(case)).collect::<Vec<_>>(), [&("", "", ""); 0]);
+    for (heading, cell) in [("Signal", "pump"), ("Design", "B"), ("Typical", "4 A"), ("Unit", "m/s"), ("Note", "0.1 A")]
+    {
+        assert!(list(heading, cell).expect(heading).1.contains("is ignored"), "{heading}");
+    }
+}
