@@ -4,8 +4,11 @@ mod address;
 mod agent;
 mod node;
 
+use std::num::FpCategory;
+
 use super::{Failure, Outcome, browse};
-use crate::value::Value;
+use crate::expr::Unknown;
+use crate::value::{Reading, Value};
 use crate::words;
 
 #[derive(clap::Args)]
@@ -36,6 +39,20 @@ pub fn run(args: Args) -> Outcome {
         _ => Err(Failure::general(
             "write `plantpost read AGENT`, or a URL and an address: `plantpost read tcp://127.0.0.1:502 40001`",
         )),
+    }
+}
+
+/// As in a message, where a float that is not finite is `null` for a reason.
+fn quality(reading: &Reading) -> &'static str {
+    let float = match reading.value {
+        Value::F32(number) => number.into(),
+        Value::Float(number) => number,
+        _ => 0.0,
+    };
+    match float.classify() {
+        FpCategory::Nan => Unknown::NOT_A_NUMBER.reason,
+        FpCategory::Infinite => Unknown::OUT_OF_RANGE.reason,
+        _ => reading.quality.name(),
     }
 }
 

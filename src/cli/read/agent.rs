@@ -6,7 +6,7 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::{address, shown};
+use super::{address, quality, shown};
 use crate::agent::Settings;
 use crate::catalog::{Demand, SourceInfo, TagInfo};
 use crate::cli::{Failure, Outcome, agent_file, block_on, output};
@@ -53,7 +53,7 @@ pub fn read(agent: &str, json: bool) -> Outcome {
 
 fn line<'a>(source: &'a SourceInfo, (tag, reading): (&'a TagInfo, &'a Reading)) -> Line<'a> {
     let unit = tag.unit.map(|unit| &*source.units[unit]);
-    Line { source: &source.name, unit, tag: &tag.name, value: &reading.value, quality: reading.quality.name() }
+    Line { source: &source.name, unit, tag: &tag.name, value: &reading.value, quality: quality(reading) }
 }
 
 fn row(line: Line<'_>) -> [String; 3] {

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::shown;
+use super::{quality, shown};
 use crate::cli::browse::Access;
 use crate::cli::{Failure, Outcome, block_on, output};
 use crate::source::opcua::{self, Node};
@@ -23,7 +23,7 @@ pub fn read(url: &str, written: &str, access: &Access, json: bool) -> Outcome {
         let (server, store) = access.to(url).await?;
         opcua::read_once(&server, &store, &node).await.map_err(Failure::general)
     })?;
-    let (quality, time) = (reading.quality.name(), reading.time.as_ref().map(Timestamp::to_string));
+    let (quality, time) = (quality(&reading), reading.time.as_ref().map(Timestamp::to_string));
     if json {
         output::json_line(&Line { node: written, value: &reading.value, quality, time })?;
     } else {

@@ -97,3 +97,13 @@ fn an_opc_ua_source_or_node_is_read_too_and_gets_no_heartbeat() {
     assert_eq!(read(node).json_lines()[0]["value"], 77);
     assert!(read("nsu=urn:example:plant;s=alvie").err.contains("the server has no node"));
 }
+
+#[test]
+fn a_float_that_is_no_number_is_not_read_as_good() {
+    let peer = Peer::start();
+    peer.set(1, "holding", 0, &[0x7FC0, 0, 0xFF80, 0]);
+    let tags = "a = { address = '40001', type = 'f32' }\nb = { address = '40003', type = 'f32', scale = 2 }";
+    let lines = Agent::new(&source(&peer.url(), "", tags)).ask("read --json").json_lines();
+    let shown: Vec<_> = lines.iter().map(|line| json!([line["value"], line["quality"]])).collect();
+    assert_eq!(shown, [json!([null, "BadNotANumber"]), json!([null, "BadOutOfRange"])]);
+}
