@@ -49,8 +49,12 @@ pub fn split(text: &str, options: &Csv, guessing: bool, lone: bool) -> Attempt {
     let mut table = match Table::find(text, Options { delimiter: options.delimiter, skip_lines, heading }) {
         Ok(table) => table,
         Err(Unreadable::NoTable) => return Ok(Err("CSV has a heading with two columns or more".into())),
-        Err(Unreadable::Ambiguous(both)) => return Err(ambiguous(both)),
-        Err(Unreadable::Unexplained { reading, line, fault }) => return Err(unexplained(reading, line, &fault)),
+        Err(Unreadable::Ambiguous(both @ [upper, lower])) => {
+            return Err(suggest_two_rows(ambiguous(both), text, upper, lower.heading));
+        }
+        Err(Unreadable::Unexplained { reading, line, fault }) => {
+            return Err(suggest_two_rows(unexplained(reading, line, &fault), text, reading, Some(line)));
+        }
     };
     for (mark, sign) in table.marks.iter_mut().zip(kept_marks.iter().flat_map(|(_, signs)| signs.chars())) {
         *mark = MARK_SIGNS.iter().find(|(_, known)| *known == sign).map_or(*mark, |(mark, _)| *mark);
@@ -107,6 +111,20 @@ fn unexplained(reading: Reading, line: usize, fault: &Fault) -> Failure {
     malformed(line as u32, reason)
 }
 
+/// Adds that advice to a failure at `line`, if that line could be the second row of the heading.
+fn suggest_two_rows(failure: Failure, text: &str, reading: Reading, line: Option<usize>) -> Failure {
+    match (reading.heading, line) {
+        (Some(first), Some(second)) if second == first + 1 && line == reading.second_heading_line(text) => {
+            let advice = format!(
+                "If lines {first} and {second} are one heading, such as names over units, set `skip_lines` to {second} \
+                 and name the `columns`"
+            );
+            Failure { reason: format!("{}. {advice}", failure.reason), ..failure }
+        }
+        _ => failure,
+    }
+}
+
 /// A name that stands again gets the first number that no other column has: `unit`, `unit_2`.
 fn distinct<'a>(written: impl Iterator<Item = &'a str> + Clone) -> Vec<Arc<str>> {
     let (taken, mut counts): (HashSet<&str>, _) = (written.clone().collect(), HashMap::new());
@@ -154,6 +172,11 @@ impl Sheet {
             }
         }
         Ok(spans)
+    }
+
+    /// Adds what the table shows of why the row in that line has failed.
+    pub fn explain(&self, failure: Failure, text: &str, line: usize) -> Failure {
+        suggest_two_rows(failure, text, self.table.reading, Some(line))
     }
 
     fn decimals(&self, column: usize) -> Decimals {

@@ -21,8 +21,9 @@ pub fn begins_like_json(text: &str) -> bool {
     text.starts_with('{') || inner.is_some_and(is_value)
 }
 
+/// Files that are joined end to end keep their byte-order marks.
 fn lines(text: &str) -> impl Iterator<Item = &str> {
-    text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty())
+    text.split(['\n', '\r']).map(|line| line.trim_start_matches('\u{feff}').trim()).filter(|line| !line.is_empty())
 }
 
 pub fn is_whole(text: &str) -> bool {

@@ -137,7 +137,7 @@ impl Run {
     }
 
     fn take(&mut self, split: &mut Split, piece: &Piece, ask: Ask<'_>) -> Result<Outcome, Trouble> {
-        let document = self.stages.run(split, piece)?;
+        let document = self.stages.run(split, piece).map_err(|failure| split.explain(failure, piece))?;
         let (pipeline, interchange, now) = (self.stages.pipeline.clone(), &self.stages.interchange, self.stages.now);
         let subject =
             Subject::document(document.variables.clone(), document.time, interchange.id, document.party.clone());

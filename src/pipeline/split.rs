@@ -165,6 +165,14 @@ impl Split {
         .map_err(failure)
     }
 
+    /// Adds what the text around a document shows of why it has failed.
+    pub fn explain(&self, failure: Failure, piece: &Piece) -> Failure {
+        match &self.format {
+            Format::Csv(sheet) => sheet.explain(failure, &self.text, piece.position.line as usize),
+            _ => failure,
+        }
+    }
+
     /// Text from which the document can be read again, alone.
     pub fn alone(&self, piece: &Piece) -> Vec<u8> {
         match &self.format {

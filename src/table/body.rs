@@ -4,7 +4,8 @@ use std::fmt;
 
 use super::heading::{HEAD_ROWS, Proposal};
 use super::looks::{
-    data_in, has_digit, holds_other_delimiter, is_code, is_cut_through, is_units, is_value, names_over_values,
+    data_in, has_digit, holds_other_delimiter, is_code, is_cut_through, is_footer, is_units, is_value,
+    names_over_values,
 };
 use super::number::Evidence;
 use super::rows::Cursor;
@@ -22,6 +23,8 @@ pub enum Misfit {
         cells: usize,
         columns: usize,
     },
+    /// It holds this text alone, with delimiters for the other cells.
+    Footer(String),
     /// The text ends within it.
     CutOff,
     /// This cell stands in a column that has no name.
@@ -39,6 +42,7 @@ impl fmt::Display for Misfit {
                 let cells = crate::words::count(*cells as u64, "cell");
                 write!(f, "the row has {cells}, and there are {columns} columns, and it is unlike the other rows")
             }
+            Self::Footer(text) => write!(f, "the row holds only `{text}`, as a footer or a subtitle does"),
             Self::CutOff => f.write_str("the text ends within this row; was it cut off?"),
             Self::Unnamed(cell) => write!(f, "`{cell}` stands in a column that has no name"),
         }
@@ -94,6 +98,8 @@ impl Layout {
             Some(Misfit::Long { cells, columns })
         } else if cells < columns && !self.is_like_the_rest(row) {
             Some(Misfit::Short { cells, columns })
+        } else if let Some(text) = self.padded_footer(row) {
+            Some(Misfit::Footer(text.into()))
         } else {
             let within = self.unnamed.iter().take_while(|column| **column < row.width);
             within.map(|column| row.cell(*column)).find(|cell| !cell.is_empty()).map(|it| Misfit::Unnamed(it.into()))
@@ -109,6 +115,14 @@ impl Layout {
             1 => !short.is_last && has_digit(cell) && marks(cell) == marks(model),
             _ => cell.is_empty() || has_digit(cell),
         }
+    }
+
+    /// A spreadsheet fills each row up with delimiters. The one text of such a row is a footer if it reads like one,
+    /// or stands where other rows have a value or a code.
+    fn padded_footer<'a>(&self, row: &'a Row) -> Option<&'a str> {
+        let text = row.texts().last().filter(|_| row.filled == 1 && self.columns > 1)?;
+        let is_among_codes = self.model.as_ref().is_some_and(|(column, _)| column + 1 == row.width);
+        (is_footer(text) || (is_among_codes && !is_value(text) && !is_code(text))).then_some(text)
     }
 
     /// A reading stands a few bad rows, which its caller refuses one by one. An error has its line.
@@ -191,7 +205,8 @@ impl Layout {
 
 fn model(rows: Rows, columns: usize) -> Option<(usize, String)> {
     let (mut full, mut with_digit) = (0, vec![(0, String::new()); columns]);
-    for row in rows.take(HEAD_ROWS).filter(|row| row.count >= columns && row.width <= columns) {
+    let is_full = |row: &Row| row.count >= columns && row.width <= columns && row.filled >= columns.min(2);
+    for row in rows.take(HEAD_ROWS).filter(is_full) {
         full += 1;
         for ((count, example), cell) in with_digit.iter_mut().zip(row.texts()).filter(|(_, cell)| is_code(cell)) {
             *count += 1;

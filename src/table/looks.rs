@@ -10,13 +10,22 @@ const UNITS: &[&str] = &[
     "none", "inf",
 ];
 
+/// What footers are made of. It takes one of the first kind.
+const FOOTER_WORDS: [&[&str]; 2] = [
+    &["end", "ende", "eof", "sum", "summe", "total", "totals", "subtotal", "gesamt", "gesamtsumme", "zwischensumme"],
+    &[
+        "of", "the", "grand", "report", "file", "data", "list", "table", "der", "des", "datei", "daten", "berichts",
+        "liste",
+    ],
+];
+
 pub fn has_digit(cell: &str) -> bool {
     cell.bytes().any(|byte| byte.is_ascii_digit())
 }
 
 /// A number, a date or a time.
 pub fn is_value(cell: &str) -> bool {
-    cell.trim_start_matches(['-', '+', '.']).starts_with(|c: char| c.is_ascii_digit())
+    cell.trim_start_matches(['-', '+', '.', ',']).starts_with(|c: char| c.is_ascii_digit())
         && cell.bytes().all(|byte| byte.is_ascii_digit() || b".,:-+/ eETZ%".contains(&byte))
 }
 
@@ -43,6 +52,16 @@ fn is_unit(cell: &str) -> bool {
 /// Half of the cells or more are units, and none is a value.
 pub fn is_units(row: &Row) -> bool {
     !row.texts().any(is_value) && 2 * row.texts().filter(|cell| is_unit(cell)).count() >= row.filled
+}
+
+/// `Total` or `End of report`. A bare `end` may be a step or a state.
+pub fn is_footer(cell: &str) -> bool {
+    let cell = cell.to_lowercase();
+    let words = || cell.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    let [first, others] = FOOTER_WORDS;
+    !matches!(&*cell, "end" | "ende")
+        && words().any(|word| first.contains(&word))
+        && words().all(|word| first.contains(&word) || others.contains(&word))
 }
 
 /// `Operator:;Ann`. In a heading whose names end in colons, the second name has one too.

@@ -54,6 +54,16 @@ pub struct Reading {
     pub heading: Option<usize>,
 }
 
+impl Reading {
+    /// The line right under the heading, if that could be its second row: it has no value, and stands over one.
+    pub fn second_heading_line(self, text: &str) -> Option<usize> {
+        let mut rows = Rows::new(text, Cursor::START.at_line(text, self.heading?), self.delimiter).skip(1);
+        let (row, below) = (rows.next()?, rows.next()?);
+        let is_heading = !row.follows_gap && !row.texts().any(looks::is_value);
+        (is_heading && !looks::names_over_values(&row, &below).is_empty()).then_some(row.start.line)
+    }
+}
+
 impl fmt::Display for Reading {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}` between cells", char::from(self.delimiter).escape_debug())?;

@@ -32,10 +32,11 @@ impl<'a> Number<'a> {
     /// `decimal` is `.` or `,`.
     pub fn parse(cell: &'a str, decimal: char) -> Option<Self> {
         let digits = cell.strip_prefix(SIGNS).unwrap_or(cell);
-        if !digits.starts_with(|c: char| c.is_ascii_digit()) {
+        if !digits.starts_with(|c: char| c.is_ascii_digit() || c == decimal) {
             return None;
         }
         let (whole, fraction) = digits.split_once(decimal).map_or((digits, None), |(whole, rest)| (whole, Some(rest)));
+        let whole = if whole.is_empty() { "0" } else { whole };
         let is_fraction = |text: &str| match text.split_once(['e', 'E']) {
             Some((digits, power)) => is_digits(digits) && is_digits(power.strip_prefix(['-', '+']).unwrap_or(power)),
             None => is_digits(text),

@@ -126,6 +126,8 @@ impl<'a> Rows<'a> {
         let mut cells = std::mem::take(&mut row.cells);
         cells.clear();
         *row = Row { start: self.next, cells, ..Row::default() };
+        // Files that are joined end to end keep their byte-order marks.
+        self.next.at = self.text.len() - self.text[self.next.at..].trim_start_matches('\u{feff}').len();
         loop {
             let cell = self.quoted_cell(row).unwrap_or_else(|| self.plain_cell());
             row.count += 1;

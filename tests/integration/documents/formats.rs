@@ -341,3 +341,55 @@ fn a_long_number_that_is_passed_on_keeps_every_digit_and_still_computes() {
     let seen = read("map = { twice = 'doc.n * 2' }", r#"{"n": 0.25000000000000000001}"#);
     assert_eq!(seen.data(), json!([{"twice": 0.5}]));
 }
+
+#[test]
+fn files_that_are_joined_with_their_byte_order_marks_read_as_one() {
+    let both = json!([{"id": "P1", "mm": "2"}, {"id": "P2", "mm": "3"}]);
+    let texts = [
+        "\u{feff}id;mm\r\nP1;2\r\n\u{feff}id;mm\r\nP2;3\r\n",
+        "\u{feff}\"id\",\"mm\"\nP1,2\n\u{feff}\"id\",\"mm\"\nP2,3\n",
+        "\u{feff}{\"id\":\"P1\",\"mm\":\"2\"}\n\u{feff}{\"id\":\"P2\",\"mm\":\"3\"}\n",
+    ];
+    assert_documents(&texts.map(|text| (text, both.clone())));
+}
+
+#[test]
+fn a_fraction_needs_no_zero_before_its_decimal_mark() {
+    assert_documents(&[
+        ("id;mm\nP1;,5\nP2;-,25\n", json!([{"id": "P1", "mm": "0.5"}, {"id": "P2", "mm": "-0.25"}])),
+        ("s;mm\n,1;2,5\n,2;,75\n", json!([{"s": "0.1", "mm": "2.5"}, {"s": "0.2", "mm": "0.75"}])),
+        ("pins;mm\n5,6;.5\n", json!([{"pins": "5,6", "mm": ".5"}])),
+    ]);
+    for text in ["id;mm\nP1;,5\n", "id;mm\nP1;.5\n"] {
+        assert_eq!(read_typed("", &json!({"mm": {"type": "number"}}), text).data(), json!([{"id": "P1", "mm": 0.5}]));
+    }
+}
+
+#[test]
+fn a_footer_that_is_padded_with_delimiters_is_no_document() {
+    for text in [
+        "id;mm;kN;who\nP1;2;3;Ann\nSumme;;;\n",
+        "id;mm;who\nP1;2;Ann\nEnd of report;;",
+        "id;mm;who\nP1;2;Ann\nPage 1 of 1;;\n",
+        "part;mm;who\nlid;2;Ann\nEnd of report;;\n",
+        "part;who\nlid;Ann\n*** Ende ***;\n",
+    ] {
+        read("", text).is(0, &["footer"]);
+        read("recoverable = true", text).is(1, &["footer"]);
+    }
+    for text in ["id;mm;who\nP1;2;Ann\nP2;;\n", "part;mm;who\nlid;2;Ann\nend cap;;\n", "id;mm\nP1;2\n;3\n"] {
+        read("", text).is(2, &[]);
+    }
+}
+
+#[test]
+fn a_heading_in_two_rows_is_named_with_the_keys_that_read_it() {
+    const FIX: &str = "lines 1 and 2 are one heading, such as names over units, set `skip_lines` to 2";
+    for heading in ["at;F;n\nhh:mm;Newton;Stk", "at;F;n\ns;N;mm", "at;F;n\n;[N]", "at;F;;ok\n;min;max;"] {
+        let text = format!("{heading}\n07:00;2,5;3\n07:01;2,75;4\n");
+        read_typed("", &json!({"F": {"type": "number"}}), &text).is(0, &[FIX]);
+        let seen = read(&csv("skip_lines = 2, columns = ['at', 'F', 'n']"), &text);
+        assert_eq!(seen.data()[1], json!({"at": "07:01", "F": "2.75", "n": "4"}));
+    }
+    read("", "at;F\nhh:mm;Newton\n07:00;2,5\n").is(0, &[FIX]);
+}
