@@ -7,7 +7,7 @@ use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::DEEPEST;
-use super::split::{Attempt, Format, Spans, malformed};
+use super::split::{Attempt, Format, Spans, failure, malformed};
 use crate::document::Failure;
 use crate::value::Value;
 
@@ -56,7 +56,7 @@ pub fn split(text: &str, envelope: Option<&str>, lone: bool) -> Attempt {
         Err(cause) => return Err(malformed(cause.line() as u32, format!("it is not well-formed JSON: {cause}"))),
     };
     if let Some(name) = envelope {
-        match field(whole, name).or_else(|| name.split('.').try_fold(whole, field)) {
+        match find(whole, name).map_err(failure)? {
             Some(inner) if inner.starts_with(['[', '{']) => whole = inner,
             _ if lone => {}
             _ => return Ok(Err(format!("the JSON has no array `{name}`"))),
@@ -70,15 +70,29 @@ pub fn split(text: &str, envelope: Option<&str>, lone: bool) -> Attempt {
     Ok(Ok((Format::Json, spans)))
 }
 
-fn field<'a>(object: &'a str, name: &str) -> Option<&'a str> {
-    serde_json::Deserializer::from_str(object).deserialize_map(Field(name)).ok()?
+/// The field with that whole name, or else the one at that dotted path.
+fn find<'a>(object: &'a str, path: &str) -> Result<Option<&'a str>, String> {
+    let step = |outer: Option<&'a str>, name| outer.map_or(Ok(None), |outer| field(outer, name));
+    match field(object, path)? {
+        None => path.split('.').try_fold(Some(object), step),
+        found => Ok(found),
+    }
+}
+
+fn field<'a>(object: &'a str, name: &str) -> Result<Option<&'a str>, String> {
+    serde_json::Deserializer::from_str(object).deserialize_map(Field(name)).unwrap_or(Ok(None))
+}
+
+fn stands_twice(key: &str) -> String {
+    format!("the key `{key}` stands twice in one object, so one value would be lost; rename one, or make them an array")
 }
 
 pub fn read(text: &str) -> Result<Value, String> {
-    Value::parse_json(text).map_err(|cause| match cause.to_string() {
+    let (value, repeated) = Value::parse_json_noting_loss(text).map_err(|cause| match cause.to_string() {
         why if why.starts_with("recursion limit") => format!("it nests deeper than the limit of {DEEPEST}"),
         why => format!("it is not well-formed JSON: {why}"),
-    })
+    })?;
+    repeated.map_or(Ok(value), |key| Err(stands_twice(&key)))
 }
 
 struct Items<'a> {
@@ -105,16 +119,18 @@ impl<'a> Visitor<'a> for Items<'_> {
 struct Field<'a>(&'a str);
 
 impl<'a> Visitor<'a> for Field<'_> {
-    type Value = Option<&'a str>;
+    type Value = Result<Option<&'a str>, String>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("an object")
     }
 
     fn visit_map<A: MapAccess<'a>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
-        let mut found = None;
+        let mut found = Ok(None);
         while let Some((name, value)) = fields.next_entry::<String, &RawValue>()? {
-            found = found.or((name == self.0).then(|| value.get()));
+            if name == self.0 {
+                found = if found == Ok(None) { Ok(Some(value.get())) } else { Err(stands_twice(&name)) };
+            }
         }
         Ok(found)
     }

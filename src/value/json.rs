@@ -12,9 +12,15 @@ use super::Value;
 impl Value {
     /// Of two fields with one name, the last counts.
     pub fn parse_json(text: &str) -> serde_json::Result<Self> {
+        Self::parse_json_noting_loss(text).map(|(value, _)| value)
+    }
+
+    /// Also returns the first key that stands twice in one object with different values, of which one is lost.
+    pub fn parse_json_noting_loss(text: &str) -> serde_json::Result<(Self, Option<Arc<str>>)> {
         let mut parser = serde_json::Deserializer::from_str(text);
-        let value = Builder { rest: text, passed: 0 }.deserialize(&mut parser)?;
-        parser.end().map(|()| value)
+        let mut builder = Builder { rest: text, passed: 0, repeated: None };
+        let value = builder.deserialize(&mut parser)?;
+        parser.end().map(|()| (value, builder.repeated))
     }
 }
 
@@ -24,6 +30,7 @@ struct Builder<'a> {
     rest: &'a str,
     /// How many numbers have been handed over since.
     passed: usize,
+    repeated: Option<Arc<str>>,
 }
 
 impl<'a> Builder<'a> {
@@ -102,7 +109,11 @@ impl<'de> Visitor<'de> for &mut Builder<'_> {
         while let Some(name) = object.next_key::<Arc<str>>()? {
             let value = object.next_value_seed(&mut *self)?;
             match positions.entry(name.clone()) {
-                Entry::Occupied(position) => fields[*position.get()].1 = value,
+                Entry::Occupied(position) if fields[*position.get()].1 == value => {}
+                Entry::Occupied(position) => {
+                    fields[*position.get()].1 = value;
+                    self.repeated.get_or_insert(name);
+                }
                 Entry::Vacant(position) => {
                     position.insert(fields.len());
                     fields.push((name, value));

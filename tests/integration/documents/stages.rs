@@ -126,3 +126,12 @@ fn errors_to_is_told_what_was_suspended() {
     let told = &seen.data()[0];
     assert_eq!([&told["outcome"], &told["origin"], &told["stage"]], ["suspended", "B7.dat", "disassemble"]);
 }
+
+#[test]
+fn a_json_key_that_stands_twice_loses_no_value() {
+    read("", r#"{"id": 1, "step": {"kN": 2, "k\u004e": 3}}"#).is(0, &["the key `kN` stands twice"]);
+    read("recoverable = true", "{\"a\": 1, \"a\": 2}\n{\"a\": 3}\n").is(1, &["the key `a` stands twice"]);
+    let keys = "disassemble = [{ format = 'json', envelope = 'all.rows' }]";
+    read(keys, r#"{"all": {"rows": [{"a": 1}], "rows": [{"a": 2}]}}"#).is(0, &["the key `rows` stands twice"]);
+    assert_eq!(read("", r#"{"a": 1, "a": 1}"#).data(), json!([{"a": 1}]));
+}
