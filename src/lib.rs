@@ -11,11 +11,12 @@ pub mod console;
 pub mod config;
 
 pub mod agent;
-pub mod consumer;
+pub mod receive;
 
 pub mod inbox;
 pub mod source;
 
+pub mod consumer;
 pub mod pipeline;
 
 pub mod notification;

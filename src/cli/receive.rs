@@ -1,16 +1,20 @@
 //! `plantpost receive`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::TypedValueParser as _;
 use tracing::level_filters::LevelFilter;
 
 use super::{Failure, Outcome, block_on, logging};
 use crate::config::files::read_secret;
-use crate::consumer;
 use crate::message::Qos;
 use crate::mqtt::{self, Protocol, Tls, Verifier};
 use crate::secret::Secret;
+use crate::{consumer, receive};
+
+/// Each output file has a session of its own, which would otherwise collect messages for ever once the file is given up.
+const SESSION_EXPIRY: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,6 +40,9 @@ pub struct Args {
     /// By default, one that belongs to the output file
     #[arg(long, value_name = "ID")]
     client_id: Option<String>,
+    /// How long the broker keeps messages once this has stopped: a time such as 12h, or never. By default 30d
+    #[arg(long, value_name = "TIME", value_parser = expiry)]
+    session_expiry: Option<Expiry>,
     /// The user to log in as
     #[arg(long, value_name = "NAME")]
     username: Option<String>,
@@ -56,6 +63,18 @@ pub struct Args {
     alpn: Vec<String>,
 }
 
+/// `None` is never.
+#[derive(Clone)]
+struct Expiry(Option<Duration>);
+
+fn expiry(text: &str) -> Result<Expiry, &'static str> {
+    if text == "never" {
+        return Ok(Expiry(None));
+    }
+    let time = humantime::parse_duration(text).ok().filter(|time| time.as_secs() >= 1);
+    time.map(|time| Expiry(Some(time))).ok_or("write a time of at least 1s, such as 12h or 30d, or never")
+}
+
 fn filter(text: &str) -> Result<String, String> {
     mqtt::check_filter(text).map(|()| text.into())
 }
@@ -66,11 +85,11 @@ fn protocol_name(text: &str) -> Result<String, &'static str> {
 
 pub fn run(args: Args) -> Outcome {
     logging::start(LevelFilter::INFO);
-    let settings = settings(args).map_err(|problem| Failure::new(Failure::CONFIG, consumer::with_options(&problem)))?;
-    block_on(async { Ok(consumer::run(settings).await?) })
+    let settings = settings(args).map_err(|problem| Failure::new(Failure::CONFIG, receive::with_options(&problem)))?;
+    block_on(async { Ok(receive::run(settings).await?) })
 }
 
-fn settings(args: Args) -> Result<consumer::Settings, String> {
+fn settings(args: Args) -> Result<receive::Settings, String> {
     let Args { protocol, client_id, username, ca_file, alpn, .. } = args;
     let endpoint: mqtt::Endpoint = args.url.parse()?;
     let tls = Tls { ca_file, identity: args.cert_file.zip(args.key_file), alpn };
@@ -89,10 +108,21 @@ fn settings(args: Args) -> Result<consumer::Settings, String> {
     if protocol == Protocol::V311 && password.is_some() && username.is_none() {
         return Err("a password needs --username over MQTT 3.1.1".into());
     }
-    Ok(consumer::Settings {
-        mqtt: mqtt::Settings { protocol, client_id, username, password, tls, ..mqtt::Settings::new(endpoint) },
-        topics: args.topics,
-        qos: args.qos,
+    if protocol == Protocol::V311 && args.session_expiry.is_some() {
+        return Err("--session-expiry needs MQTT 5: in 3.1.1 only the broker can end a session".into());
+    }
+    let session_expiry = args.session_expiry.map_or(Some(SESSION_EXPIRY), |given| given.0);
+    let connection = mqtt::Settings {
+        protocol,
+        client_id,
+        username,
+        password,
+        tls,
+        session_expiry,
+        ..mqtt::Settings::new(endpoint)
+    };
+    Ok(receive::Settings {
+        subscriber: consumer::Settings { qos: args.qos, ..consumer::Settings::new(connection, args.topics) },
         output: args.output,
         verifier: args.verify.as_deref().map(Verifier::read).transpose()?,
     })

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -13,10 +14,32 @@ use crate::mqtt::Publish;
 #[derive(Debug, Deserialize)]
 pub struct Label {
     pub uuid: Uuid,
-    pub stream: Option<String>,
-    pub seq: Option<u64>,
-    pub reply_to: Option<String>,
-    pub settled: Option<u64>,
+    stream: Option<String>,
+    seq: Option<u64>,
+    pub(super) reply_to: Option<String>,
+    pub(super) settled: Option<u64>,
+    agent: Option<IgnoredAny>,
+    notification: Option<IgnoredAny>,
+}
+
+/// An agent's streams have names of 16 bytes. Each name is kept, so one that is longer than this names no stream.
+const LONGEST_STREAM: usize = 256;
+
+impl Label {
+    /// A quick test that spares most other payloads a parse.
+    pub fn may_be_in(publish: &Publish) -> bool {
+        publish.property("seq").is_some() || str::from_utf8(&publish.payload).is_ok_and(|text| text.contains("\"seq\""))
+    }
+
+    /// The `stream` and `seq` of an EOIO message.
+    pub fn place(&self) -> Option<(&str, u64)> {
+        self.stream.as_deref().filter(|stream| stream.len() <= LONGEST_STREAM).zip(self.seq)
+    }
+
+    /// Other senders may mean other things by `uuid`, `stream` and `seq`.
+    pub fn is_from_an_agent(&self) -> bool {
+        self.agent.is_some() && self.notification.is_some()
+    }
 }
 
 /// Every message of `stream` up to `seq` is stored.
@@ -28,6 +51,15 @@ pub struct Receipt {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uuid: Option<Uuid>,
     pub seq: u64,
+}
+
+impl Receipt {
+    /// A receipt has an envelope's `uuid`, `stream` and `seq`, but no other field, and does not begin as an envelope does.
+    pub fn read(publish: &Publish) -> Option<Self> {
+        let is_envelope = publish.payload.starts_with(br#"{"uuid":"#) || publish.property("uuid").is_some();
+        let is_object = publish.payload.starts_with(b"{");
+        (is_object && !is_envelope).then(|| serde_json::from_slice(&publish.payload).ok()).flatten()
+    }
 }
 
 /// Each envelope as JSON, exactly as it was sent.
@@ -42,13 +74,6 @@ pub fn unpack(publish: &Publish) -> Result<Vec<(Label, Cow<'_, str>)>, String> {
         vec![payload.trim().into()]
     };
     texts.into_iter().map(|text| Ok((serde_json::from_str(&text).map_err(foreign)?, text))).collect()
-}
-
-/// A receipt has an envelope's `uuid`, `stream` and `seq`, but no other field, and does not begin as an envelope does.
-pub fn is_receipt(publish: &Publish) -> bool {
-    !publish.payload.starts_with(br#"{"uuid":"#)
-        && publish.property("uuid").is_none()
-        && serde_json::from_slice::<Receipt>(&publish.payload).is_ok()
 }
 
 fn foreign(cause: serde_json::Error) -> String {

@@ -16,7 +16,8 @@ pub struct Arrival {
     pub oversize: Option<u64>,
     /// Where the broker may send one copy for each filter that matches, the filters that this copy is for.
     pub subscriptions: Vec<u32>,
-    pub(super) id: PacketId,
+    /// 0 at QoS 0.
+    pub id: PacketId,
 }
 
 /// Stands for a message's topic, properties and payload.
@@ -56,10 +57,6 @@ impl Inbound {
     pub fn restore(&mut self, id: PacketId, taken: Taken) {
         self.taken.insert(id, taken);
         self.unsaved.insert(id);
-    }
-
-    pub fn ids(&self) -> impl Iterator<Item = PacketId> {
-        self.taken.keys().copied()
     }
 
     /// What an owner that outlives a crash must save, with `None` for an id to forget.

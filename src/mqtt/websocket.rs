@@ -1,5 +1,7 @@
 //! MQTT over WebSocket: binary frames, seen as one stream of bytes.
 
+mod short_frames;
+
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -9,14 +11,13 @@ use futures_util::{SinkExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::error::ProtocolError;
-use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, Message};
 
 use super::stream::Stream;
 use super::{Endpoint, tls};
+use short_frames::ShortFrames;
 
-/// A broker may put MQTT's largest packet in one frame.
-const LARGEST_READ: usize = 257 << 20;
 /// A packet may span frames (MQTT 5, section 6), and AWS IoT Core takes none above 128 KiB.
 const LARGEST_WRITE: usize = 32 << 10;
 
@@ -24,8 +25,7 @@ pub async fn connect(stream: Stream, endpoint: &Endpoint) -> Result<Stream, Stri
     let uri = format!("{endpoint}{}", endpoint.resource.expose()).parse();
     let request =
         ClientRequestBuilder::new(uri.map_err(|_| "the path in `url` is not valid")?).with_sub_protocol("mqtt");
-    let config = WebSocketConfig::default().max_frame_size(Some(LARGEST_READ)).max_message_size(Some(LARGEST_READ));
-    let opened = tokio_tungstenite::client_async_with_config(request, stream, Some(config)).await;
+    let opened = tokio_tungstenite::client_async(request, stream).await;
     let (socket, _) = opened.map_err(|cause| {
         let cause = tls::describe(&to_io(cause));
         if cause.contains("TLS") {
@@ -33,6 +33,11 @@ pub async fn connect(stream: Stream, endpoint: &Endpoint) -> Result<Stream, Stri
         }
         format!("{endpoint} did not open a WebSocket ({cause}); check the scheme, the port and the path in `url`")
     })?;
+    // A broker says nothing before CONNECT, so the handshake has read nothing past its own end.
+    let (reader, writer) = tokio::io::split(socket.into_inner());
+    let stream: Stream = Box::new(tokio::io::join(ShortFrames::new(reader), writer));
+    let config = WebSocketConfig::default().max_frame_size(Some(short_frames::LONGEST));
+    let socket = WebSocketStream::from_raw_socket(stream, Role::Client, Some(config)).await;
     Ok(Box::new(Frames { socket, unread: Bytes::new() }))
 }
 

@@ -1,151 +1,97 @@
 //! `type = "mqtt"`: each message of a lasting session is an interchange.
 //!
-//! A QoS 2 packet id is committed with its interchange before PUBREC, and its release before PUBCOMP. While
-//! the agent is behind, acknowledgements are withheld and reading goes on, so keep-alive is still answered.
+//! What tells a repeat of a message is committed together with its interchange, so a crash cannot part them.
 
-use std::collections::VecDeque;
+mod notes;
+
 use std::future::poll_fn;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use jiff::Timestamp;
 use tokio::sync::oneshot;
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::{Assignment, Handover, Link, Recalled, Report};
 use crate::clock::sleep_until;
-use crate::document::{Interchange, LARGEST, Note, Origin};
+use crate::consumer::{self, Finding, Label, Receipt, Streams, Subscriber};
+use crate::document::{Interchange, Origin};
 use crate::message::{Qos, new_uuid};
-use crate::mqtt::{self, Arrival, Event, Greeting, PacketId, Session, Transport};
+use crate::mqtt::{self, Arrival, Publish, Transport};
 use crate::system;
+use notes::Notes;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Settings {
-    pub connection: mqtt::Settings,
-    pub topics: Vec<String>,
-    /// The Receive Maximum.
-    pub capacity: u16,
-    pub ack_queue_size: usize,
-}
+pub use crate::consumer::Settings;
 
-const NOTE: &str = "session";
-/// Nothing holds a broker back at QoS 0. Past this many bytes of waiting messages, those are dropped.
-const MOST_WAITING: usize = LARGEST;
-/// The most messages in one commit, with those at QoS 0.
-const MOST_TOGETHER: usize = 1024;
-const GOODBYE: Duration = Duration::from_secs(1);
+/// The most findings of one commit that get a line in the log.
+const MOST_LOGGED: usize = 10;
 
-/// The receiving end of one session. It does no I/O.
-pub struct Subscriber {
-    settings: Settings,
-    pub session: Session<()>,
-    /// Whose packet ids the note holds.
-    identity: String,
-    waiting: VecDeque<Arrival>,
-    waiting_bytes: usize,
-    is_committing: bool,
-    is_dropping: bool,
-    gaps: u64,
+/// Turns what arrives into handovers. It does no I/O.
+struct Intake {
+    subscriber: Subscriber,
+    streams: Streams,
+    notes: Notes,
+    /// Envelopes that were not in turn, or had come before, since the log last told of them.
+    dropped: usize,
     random: fastrand::Rng,
 }
 
-fn size(arrival: &Arrival) -> usize {
-    256 + arrival.publish.topic.len() + arrival.publish.payload.len()
-}
-
-impl Subscriber {
-    pub fn new(name: &str, settings: Settings, recalled: Recalled, seed: u64, now: Instant) -> Self {
-        let own_id = || mqtt::client_id(&format!("in {name}"), recalled.queue_id);
-        let client_id = settings.connection.client_id.clone().unwrap_or_else(own_id);
-        let identity = format!("{} {client_id}", settings.connection.endpoint);
-        let subscriptions = settings.topics.iter().map(|topic| (topic.clone(), Qos::ExactlyOnce)).collect();
-        let greeting = Greeting { client_id, will: None, subscriptions, receive_maximum: Some(settings.capacity) };
-        // Never a clean start: after a crash, that would throw away what the broker has kept for us.
-        let mut session = Session::new(settings.connection.clone(), greeting, true, now);
-        let note = recalled.notes.iter().find(|(key, _)| key == NOTE);
-        let saved = note.and_then(|(_, bytes)| postcard::from_bytes::<(String, Vec<PacketId>)>(bytes).ok());
-        for id in saved.filter(|(whose, _)| *whose == identity).map(|(_, ids)| ids).unwrap_or_default() {
-            session.inbound_mut().restore(id, None);
-        }
-        let (waiting, random) = (VecDeque::new(), fastrand::Rng::with_seed(seed));
-        Self {
-            settings,
-            session,
-            identity,
-            waiting,
-            waiting_bytes: 0,
-            is_committing: false,
-            is_dropping: false,
-            gaps: 0,
-            random,
-        }
+impl Intake {
+    fn new(name: &str, settings: Settings, recalled: Recalled, seed: u64, now: Instant) -> Self {
+        let own_id = mqtt::client_id(&format!("in {name}"), recalled.queue_id);
+        let mut streams = Streams::new(settings.role);
+        let mut subscriber = Subscriber::new(settings, own_id, notes::session(&recalled.notes), now);
+        let notes = Notes::restore(&recalled.notes, &mut subscriber, &mut streams);
+        Self { subscriber, streams, notes, dropped: 0, random: fastrand::Rng::with_seed(seed) }
     }
 
-    /// Call it after each input, and at the session's deadline.
-    pub fn advance(&mut self, now: Instant) {
-        while let Some(event) = self.session.poll_event(now) {
-            match event {
-                Event::Up { session_present: false } => drop(self.session.forget()),
-                // The broker sends the others again.
-                Event::Down { .. } => {
-                    self.waiting.retain(|arrival| arrival.publish.qos == Qos::AtMostOnce);
-                    self.waiting_bytes = self.waiting.iter().map(size).sum();
-                }
-                Event::Arrived(arrival) => self.wait(arrival),
-                Event::Up { .. } | Event::Refused(..) | Event::Complete(()) => {}
-            }
-        }
-    }
-
-    fn wait(&mut self, arrival: Arrival) {
-        let is_dropped = arrival.publish.qos == Qos::AtMostOnce && self.waiting_bytes > MOST_WAITING;
-        self.gaps += u64::from(is_dropped && !self.is_dropping);
-        self.is_dropping |= is_dropped;
-        if !is_dropped {
-            self.waiting_bytes += size(&arrival);
-            self.waiting.push_back(arrival);
-        }
-    }
-
-    /// What the next commit is to hold. Call [`Self::finish_commit`] once all of it is committed.
-    pub fn begin_commit(&mut self, now: Timestamp) -> Option<Vec<Handover>> {
-        if self.is_committing || (self.waiting.is_empty() && !self.session.has_changed()) {
+    /// What the next commit is to hold. Call [`Subscriber::finish_commit`] once all of it is committed.
+    fn begin_commit(&mut self, now: Timestamp) -> Option<Vec<Handover>> {
+        if !self.subscriber.wants_commit() {
             return None;
         }
-        let (mut handovers, mut answers) = (Vec::new(), 0);
-        while answers < self.settings.ack_queue_size
-            && handovers.len() < MOST_TOGETHER
-            && let Some(arrival) = self.waiting.pop_front()
-        {
-            self.waiting_bytes -= size(&arrival);
-            answers += usize::from(arrival.publish.qos != Qos::AtMostOnce);
-            self.session.take(&arrival);
-            if self.is_wanted(&arrival) {
-                let notes = Vec::from_iter((arrival.publish.qos == Qos::ExactlyOnce).then(|| self.note()));
+        let mut handovers = Vec::new();
+        while let Some(mut arrival) = self.subscriber.take() {
+            if self.is_wanted(&arrival.publish) && self.keep_new(&mut arrival.publish) {
+                let notes = self.notes.take(&mut self.subscriber);
                 handovers.push(Handover::Interchange(self.interchange(arrival, now).into(), notes));
             }
         }
-        self.is_dropping &= !self.waiting.is_empty();
-        self.is_committing = true;
-        handovers.extend(self.session.begin_commit().then(|| Handover::Notes(vec![self.note()])));
+        if let Some(session) = self.subscriber.begin_commit(self.streams.take_receipts()) {
+            self.notes.save_session(session);
+        }
+        self.streams.trim().iter().for_each(|stream| self.notes.forget_stream(stream));
+        let notes = self.notes.take(&mut self.subscriber);
+        handovers.extend((!notes.is_empty()).then_some(Handover::Notes(notes)));
         Some(handovers)
     }
 
-    pub fn finish_commit(&mut self) {
-        self.session.finish_commit();
-        self.is_committing = false;
+    /// MQTT 3.1.1 sends the retained messages at each connection, and brings the source's own receipts back.
+    fn is_wanted(&self, publish: &Publish) -> bool {
+        !publish.retain && Receipt::read(publish).is_none_or(|receipt| self.streams.last(&receipt.stream).is_none())
     }
 
-    fn note(&mut self) -> Note {
-        (NOTE.into(), postcard::to_stdvec(&(&self.identity, Vec::from_iter(self.session.inbound_mut().ids()))).ok())
-    }
-
-    /// MQTT 3.1.1 sends the retained messages at each connection, and a broker keeps the topics of earlier runs.
-    fn is_wanted(&self, arrival: &Arrival) -> bool {
-        let covers = |filter: &String| {
-            let shared = filter.strip_prefix("$share/").and_then(|rest| rest.split_once('/'));
-            mqtt::topic_matches(&arrival.publish.topic, shared.map_or(filter, |(_, filter)| filter))
+    /// Takes out of a payload the EOIO envelopes that are not to be stored. Returns whether anything is left.
+    fn keep_new(&mut self, publish: &mut Publish) -> bool {
+        let Some(envelopes) = Label::may_be_in(publish).then(|| consumer::unpack(publish).ok()).flatten() else {
+            return true;
         };
-        !arrival.publish.retain && self.settings.topics.iter().any(covers)
+        let count = envelopes.len();
+        let is_kept = |(label, _): &(Label, _)| {
+            let Some((stream, _)) = label.place().filter(|_| label.is_from_an_agent()) else { return true };
+            let is_new = self.streams.admit(label);
+            if is_new {
+                self.notes.save_envelope(label.uuid, stream, &self.streams);
+            }
+            is_new
+        };
+        let kept: Vec<_> = envelopes.into_iter().filter(is_kept).map(|(_, text)| text).collect();
+        self.dropped += count - kept.len();
+        match kept.len() {
+            all if all == count => {}
+            0 => return false,
+            _ => publish.payload = format!("[{}]", kept.join(",")).into(),
+        }
+        true
     }
 
     fn interchange(&mut self, Arrival { publish, duplicate, oversize, .. }: Arrival, now: Timestamp) -> Interchange {
@@ -162,18 +108,21 @@ impl Subscriber {
 
 pub async fn run(Assignment { name, settings, link, .. }: Assignment<Settings>) {
     let Some(recalled) = link.recall().await else { return };
-    let subscriber = Subscriber::new(&name, settings, recalled, system::seed(), Instant::now());
-    let mut driver = Driver { subscriber, transport: Transport::default(), barrier: None };
+    let intake = Intake::new(&name, settings, recalled, system::seed(), Instant::now());
+    let mut driver = Driver { intake, transport: Transport::default(), barrier: None };
     tokio::select! {
         biased;
         () = link.stopped() => {}
         _ = driver.receive(&name, &link) => {}
     }
-    _ = tokio::time::timeout(GOODBYE, driver.say_goodbye()).await;
+    if driver.barrier.is_some_and(|mut barrier| barrier.try_recv().is_ok()) {
+        driver.intake.subscriber.finish_commit();
+    }
+    driver.intake.subscriber.stop(&mut driver.transport, Instant::now()).await;
 }
 
 struct Driver {
-    subscriber: Subscriber,
+    intake: Intake,
     transport: Transport,
     barrier: Option<oneshot::Receiver<()>>,
 }
@@ -182,45 +131,49 @@ impl Driver {
     /// Ends only if the agent does.
     async fn receive(&mut self, name: &str, link: &Link) -> Option<()> {
         loop {
-            self.subscriber.advance(Instant::now());
+            self.intake.subscriber.advance(Instant::now());
+            let handovers = self.intake.begin_commit(Timestamp::now());
             self.show(name, link);
-            if let Some(handovers) = self.subscriber.begin_commit(Timestamp::now()) {
+            if let Some(handovers) = handovers {
                 for handover in handovers {
                     link.report(Report::Documents(handover)).await;
                 }
                 self.barrier = Some(link.barrier().await);
             }
-            let deadline = self.subscriber.session.deadline();
-            let connection = self.subscriber.session.connection_mut();
+            let subscriber = &mut self.intake.subscriber;
+            let deadline = subscriber.deadline();
             tokio::select! {
                 biased;
                 Some(answer) = async { Some(self.barrier.as_mut()?.await) } => {
                     self.barrier = None;
                     answer.ok()?;
-                    self.subscriber.finish_commit();
+                    subscriber.finish_commit();
                 }
-                () = poll_fn(|cx| self.transport.poll(cx, connection)) => {}
+                () = poll_fn(|cx| subscriber.poll(cx, &mut self.transport)) => {}
                 () = sleep_until(deadline) => {}
             }
         }
     }
 
-    fn show(&self, name: &str, link: &Link) {
-        let (connection, gaps) = (self.subscriber.session.connection(), self.subscriber.gaps);
-        link.show(name, connection.limits().is_some(), Vec::from_iter(connection.problem().map(String::from)));
-        if link.health.send_if_modified(|health| std::mem::replace(&mut health.gaps, gaps) != gaps) {
-            warn!(source = name, "QoS 0 messages come faster than they can be stored, and are being dropped");
+    fn show(&mut self, name: &str, link: &Link) {
+        let Intake { subscriber, streams, dropped, .. } = &mut self.intake;
+        let problem = subscriber.problem(Instant::now()).map(String::from);
+        link.show(name, subscriber.is_subscribed(), Vec::from_iter(problem));
+        let findings = [subscriber.take_findings(), streams.take_findings()].concat();
+        findings.iter().take(MOST_LOGGED).for_each(|finding| warn!(source = name, "{finding}"));
+        if findings.len() > MOST_LOGGED {
+            warn!(source = name, count = findings.len() - MOST_LOGGED, "more of the kind are not listed");
         }
-    }
-
-    /// What the last commit held is acknowledged, so that a clean stop repeats nothing at QoS 1.
-    async fn say_goodbye(&mut self) {
-        if self.barrier.take().is_some_and(|mut barrier| barrier.try_recv().is_ok()) {
-            self.subscriber.finish_commit();
-            self.subscriber.advance(Instant::now());
+        let gaps = findings.into_iter().filter(Finding::is_gap).count() as u64;
+        if gaps > 0 {
+            link.health.send_modify(|health| health.gaps += gaps);
         }
-        let connection = self.subscriber.session.connection_mut();
-        connection.say_goodbye();
-        poll_fn(|cx| self.transport.poll_flush(cx, connection)).await;
+        if *dropped > 0 {
+            info!(
+                source = name,
+                count = std::mem::take(dropped),
+                "dropped by its seq: a repeat, or it will come again"
+            );
+        }
     }
 }

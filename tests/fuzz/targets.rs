@@ -7,12 +7,12 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use plantpost::config::{self, Variables};
-use plantpost::consumer::Sorter;
 use plantpost::document::{Interchange, Origin};
 use plantpost::inbox::Plan;
 use plantpost::message::Qos;
 use plantpost::mqtt::{self, Event, Greeting, Protocol, Publish, Session};
 use plantpost::pipeline::{Progress, Run};
+use plantpost::receive::Sorter;
 use plantpost::source::opcua;
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("PLANTPOST_FUZZ").as_deref() {

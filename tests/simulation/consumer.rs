@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use fastrand::Rng;
-use plantpost::consumer::Sorter;
 use plantpost::message::Qos;
 use plantpost::mqtt::Publish;
+use plantpost::receive::Sorter;
 
 use crate::broker::Copy;
 use crate::checker::Checker;

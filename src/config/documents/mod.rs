@@ -7,13 +7,11 @@ use std::time::Duration;
 
 use super::source::Read;
 use super::{Explanation, Item, Key, Keys, Section, Shape, destination};
-use crate::mqtt::check_filter;
+use crate::consumer::Role;
+use crate::message::Qos;
+use crate::mqtt::{Protocol, check_filter, is_shared};
 use crate::pipeline::{Pipeline, Transport};
 use crate::source::{Piped, folder, mqtt};
-
-const CAPACITY: Key =
-    Key::new("capacity", Shape::Integer(1, 1024), "The most interchanges that are taken and not yet committed.")
-        .default("10");
 
 pub const FOLDER_KEYS: Keys = &[
     &[
@@ -27,7 +25,8 @@ pub const FOLDER_KEYS: Keys = &[
         Key::new("settle", Shape::Duration, "How long a file must stay as it is before it is taken.").default("1s"),
         Key::new("after", Shape::Choice(&["move", "leave"]), "Move a file to done/ once it is committed, or leave it.")
             .default("move"),
-        CAPACITY,
+        Key::new("capacity", Shape::Integer(1, 1024), "The most interchanges that are taken and not yet committed.")
+            .default("10"),
         Key::new("refill_level", Shape::Integer(0, 1023), "More files are taken once so many remain.").default("4"),
     ],
     pipeline::KEYS,
@@ -37,8 +36,22 @@ pub const MQTT_KEYS: Keys = &[
     &[
         Key::new("type", Shape::Choice(&["mqtt"]), "Messages are taken from a broker.").required(),
         Key::new("topics", Shape::List(&Shape::Text), "The topic filters to subscribe to.").required(),
-        CAPACITY,
-        Key::new("ack_queue_size", Shape::Integer(1, 1024), "The most messages that one commit acknowledges."),
+        Key::new("qos", Shape::Integer(1, 2), "The QoS to subscribe at, if the broker has it.").default("2"),
+        Key::new(
+            "role",
+            Shape::Choice(&["consumer", "listener"]),
+            "A listener sends no receipts, and may get part of a stream.",
+        ),
+        Key::new(
+            "session_expiry",
+            Shape::Either(&[Shape::Duration, Shape::Choice(&["never"])]),
+            "How long the broker keeps messages for a stopped agent.",
+        )
+        .default("never"),
+        Key::new("capacity", Shape::Integer(1, 32_768), "The most messages that the broker may send ahead.")
+            .default("32768"),
+        Key::new("ack_queue_size", Shape::Integer(1, 1024), "The most messages that one commit acknowledges.")
+            .default("1024"),
     ],
     destination::CONNECTION,
     pipeline::KEYS,
@@ -74,12 +87,32 @@ pub fn folder(source: Section<'_>) -> Read<Piped<folder::Settings>> {
 }
 
 pub fn mqtt(source: Section<'_>) -> Read<Piped<mqtt::Settings>> {
-    let capacity: u16 = source.integer("capacity").unwrap_or(10);
-    let ack_queue_size = source.integer("ack_queue_size").unwrap_or(capacity.into());
+    let capacity = source.integer("capacity").unwrap_or(mqtt::Settings::CAPACITY);
+    let ack_queue_size = source.integer("ack_queue_size").unwrap_or(mqtt::Settings::MOST_TOGETHER);
     let topics = source.get("topics").map(|item| some_texts(item, check_filter)).unwrap_or_default();
-    let connection = destination::connection(source, destination::protocol(source));
-    let settings = connection.map(|connection| mqtt::Settings { connection, topics, capacity, ack_queue_size });
+    let qos = if source.integer("qos") == Some(1_u8) { Qos::AtLeastOnce } else { Qos::ExactlyOnce };
+    let usual_role = if topics.iter().any(|filter| is_shared(filter)) { Role::Listener } else { Role::Consumer };
+    let role =
+        source.choice("role", &[("consumer", Role::Consumer), ("listener", Role::Listener)]).unwrap_or(usual_role);
+    let protocol = destination::protocol(source);
+    let session_expiry = session_expiry(source, protocol);
+    let settings = destination::connection(source, protocol).map(|connection| {
+        let connection = crate::mqtt::Settings { session_expiry, ..connection };
+        mqtt::Settings { connection, topics, qos, role, capacity, ack_queue_size }
+    });
     piped(source, Transport::Mqtt, settings)
+}
+
+/// `None` is never.
+fn session_expiry(source: Section<'_>, protocol: Protocol) -> Option<Duration> {
+    if protocol == Protocol::V311 {
+        source.forbid(&["session_expiry"], "needs MQTT 5: in 3.1.1 only the broker can end a session");
+        return None;
+    }
+    let item = source.get("session_expiry").filter(|item| item.as_text() != Some("never"))?;
+    Some(item.duration()?)
+        .filter(|time| time.as_secs() >= 1)
+        .or_else(|| item.expected("at least \"1s\"", "a session that ends with its connection loses messages"))
 }
 
 pub(super) fn some_texts(item: Item<'_>, check: fn(&str) -> Result<(), String>) -> Vec<String> {

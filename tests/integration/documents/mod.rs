@@ -11,6 +11,7 @@ mod operators;
 mod programs;
 mod sources;
 mod stages;
+mod subscriptions;
 
 use std::path::Path;
 use std::time::Duration;

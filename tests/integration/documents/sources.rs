@@ -40,7 +40,7 @@ fn files_in(agent: &Agent, folder: &str) -> usize {
 }
 
 #[track_caller]
-fn assert_counts_up(numbers: impl IntoIterator<Item = Value>, count: u64) {
+pub fn assert_counts_up(numbers: impl IntoIterator<Item = Value>, count: u64) {
     let numbers: Vec<u64> = numbers.into_iter().map(|n| n.as_u64().unwrap()).collect();
     let wrong = (0..).zip(&numbers).find(|(expected, n)| expected != *n);
     assert_eq!((wrong, numbers.len() as u64), (None, count));

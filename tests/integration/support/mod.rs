@@ -5,6 +5,7 @@ pub mod http;
 pub mod link;
 pub mod mosquitto;
 pub mod process;
+pub mod scripted;
 
 use std::net::{TcpListener, TcpStream};
 use std::sync::LazyLock;
@@ -15,6 +16,7 @@ pub use agent::{Agent, plantpost};
 pub use link::Link;
 pub use mosquitto::{Mosquitto, Subscriber};
 pub use process::{Process, python};
+pub use scripted::ScriptedBroker;
 
 /// Long enough for a loaded machine. No test passes by being quick.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::line::{Line, receive, subscribed, wait_for_lines};
 use crate::support::agent::Ran;
-use crate::support::{Mosquitto, Process, wait_until};
+use crate::support::{Mosquitto, Process, ScriptedBroker, wait_until};
 
 struct Desk {
     broker: Mosquitto,
@@ -187,6 +187,55 @@ fn a_file_that_is_renamed_or_emptied_is_begun_again_and_nothing_is_repeated() {
 }
 
 #[test]
+fn a_shared_subscription_is_stored() {
+    let desk = Desk::new();
+    let _receiver = subscribed(&mut receive(&desk.broker.url(), "$share/g/in/#", &desk.output));
+    desk.send(&[1, 2]);
+    desk.assert_holds(&[1, 2]);
+}
+
+#[test]
+fn what_the_broker_takes_to_match_a_filter_is_stored() {
+    for filter in ["$queue/in/#", "in.a"] {
+        let (broker, folder) = (ScriptedBroker::start(), tempfile::tempdir().unwrap());
+        let output = folder.path().join("out.jsonl");
+        let _receiver = Process::start(receive(&broker.url(), filter, &output).args(["--qos", "2"]));
+        let mut client = broker.accept(false, &[]);
+        client.grant();
+        client.publish(1, false, "in/a", &envelope(1).to_string());
+        assert_eq!(fs::read_to_string(&output).unwrap(), format!("{}\n", envelope(1)));
+    }
+}
+
+#[test]
+fn the_filter_of_an_earlier_run_is_unsubscribed_and_what_it_had_collected_is_stored() {
+    let desk = Desk::new();
+    drop(desk.start());
+    desk.send(&[1]);
+    let _receiver = subscribed(&mut receive(&desk.broker.url(), "other", &desk.output));
+    desk.send(&[2]);
+    desk.broker.publish("other", &envelope(3).to_string(), &[]);
+    desk.assert_holds(&[1, 3]);
+}
+
+#[test]
+fn a_session_expires_after_30_days_by_default() {
+    let (broker, folder) = (ScriptedBroker::start(), tempfile::tempdir().unwrap());
+    let _receiver = Process::start(&mut receive(&broker.url(), "in", &folder.path().join("out.jsonl")));
+    assert_eq!(broker.accept(false, &[]).connect[11..16], [&[0x11], &2_592_000_u32.to_be_bytes()[..]].concat());
+}
+
+#[test]
+fn a_session_that_has_expired_is_a_gap() {
+    let mut desk = Desk::new();
+    let mut receiver = subscribed(desk.command().args(["--session-expiry", "1s"]));
+    receiver.terminate();
+    assert!(!receiver.log().contains("gap"), "{}", receiver.log());
+    desk.broker.process().wait_for_log("Expiring client receive");
+    desk.start().wait_for_log("gap: the broker no longer has the session");
+}
+
+#[test]
 fn wrong_options_are_named() {
     let folder = tempfile::tempdir().unwrap();
     for (url, options, cause) in [
@@ -194,6 +243,7 @@ fn wrong_options_are_named() {
         ("mqtt://127.0.0.1:1", "--ca-file ca.pem", "mqtts://"),
         ("mqtts://127.0.0.1:1", "--ca-file missing.pem", "cannot read --ca-file missing.pem"),
         ("mqtt://127.0.0.1:1", "--protocol 3.1.1", "needs --username"),
+        ("mqtt://127.0.0.1:1", "--protocol 3.1.1 --username u --session-expiry 1h", "needs MQTT 5"),
     ] {
         let mut command = receive(url, "in", &folder.path().join("out.jsonl"));
         let ran = Ran::of(command.args(options.split_whitespace()).env("PLANTPOST_PASSWORD", "hunter2"));

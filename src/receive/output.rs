@@ -1,8 +1,8 @@
 //! The file of envelopes. It is its own record of what has been stored: a start reads its end again.
 //!
-//! A small state file beside it says where that reading may begin, and keeps each stream's last `seq`
-//! and the client id. The file may be renamed at any time: the next line goes to a new one, and a
-//! start finds the old one by its inode.
+//! A small state file beside it says where that reading may begin, and keeps each stream's last message,
+//! the client id and the subscriptions. The file may be renamed at any time: the next line goes to a new
+//! one, and a start finds the old one by its inode.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 use uuid::Uuid;
 
-use super::sorter::{REMEMBERED, Sorter};
+use super::Sorter;
+use crate::consumer::{Last, REMEMBERED, SavedSession};
 use crate::system;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -33,6 +34,13 @@ struct State {
     last: BTreeMap<String, u64>,
     #[serde(default)]
     last_uuid: BTreeMap<String, Uuid>,
+    #[serde(default = "unlisted_session")]
+    session: SavedSession,
+}
+
+/// A state file that says nothing of the session is from a run that had one.
+fn unlisted_session() -> SavedSession {
+    SavedSession { exists: true, filters: Vec::new() }
 }
 
 pub struct Output {
@@ -59,8 +67,9 @@ impl Output {
             read => read.and_then(|json| Ok(serde_json::from_slice(&json)?)).map_err(about(&state_path))?,
         };
         let mut sorter = Sorter::default();
-        sorter.last = state.last.clone();
-        sorter.last_uuid = state.last_uuid.clone();
+        for (stream, &seq) in &state.last {
+            sorter.streams.remember_last(stream, Last { seq, uuid: state.last_uuid.get(stream).copied() });
+        }
         let mut output = Self { path: path.into(), file, state, length: 0, mark: (0, 0) };
         output.note_inode()?;
         output.read_former(&mut sorter).map_err(about(path))?;
@@ -71,6 +80,16 @@ impl Output {
 
     pub fn owner(&self) -> u64 {
         self.state.owner
+    }
+
+    pub fn session(&self) -> SavedSession {
+        self.state.session.clone()
+    }
+
+    /// Call it only when all that the sorter has taken is in the file.
+    pub fn save_session(&mut self, session: SavedSession, sorter: &Sorter) -> io::Result<()> {
+        self.state.session = session;
+        self.checkpoint(sorter)
     }
 
     fn folder(&self) -> io::Result<PathBuf> {
@@ -174,8 +193,9 @@ impl Output {
 
     /// Call it only when all that the sorter has taken is in the file.
     pub fn checkpoint(&mut self, sorter: &Sorter) -> io::Result<()> {
-        self.state.last = sorter.last.clone();
-        self.state.last_uuid = sorter.last_uuid.clone();
+        let lasts = || sorter.streams.lasts();
+        self.state.last = lasts().map(|(stream, last)| (stream.clone(), last.seq)).collect();
+        self.state.last_uuid = lasts().filter_map(|(stream, last)| Some((stream.clone(), last.uuid?))).collect();
         let (path, draft) = (self.path.with_added_extension("state"), self.path.with_added_extension("state.new"));
         let save = || {
             fs::write(&draft, serde_json::to_vec(&self.state)?)?;

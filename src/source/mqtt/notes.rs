@@ -1,0 +1,116 @@
+//! What an MQTT source keeps in the queue. Each fact has a row of its own, so a message writes only what it changes.
+//!
+//! | Row           | Holds                                                                 |
+//! |---------------|-----------------------------------------------------------------------|
+//! | `subscriber`  | The [`SavedSession`]                                                  |
+//! | `packet ID`   | A QoS 2 packet that is taken and not released                         |
+//! | `copy`        | The [`LastCopy`]                                                      |
+//! | `stream NAME` | The stream's [`Last`](crate::consumer::Last)                          |
+//! | `uuid SLOT`   | An EOIO envelope's running number and `uuid`. The slots go round      |
+//! | `session`     | Only in a queue of format 1: the client, and its unreleased packet ids |
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use uuid::Uuid;
+
+use crate::consumer::{LastCopy, REMEMBERED, SavedSession, Streams, Subscriber};
+use crate::document::Note;
+use crate::mqtt::PacketId;
+
+const SUBSCRIBER: &str = "subscriber";
+const PACKET: &str = "packet ";
+const COPY: &str = "copy";
+const STREAM: &str = "stream ";
+const UUID: &str = "uuid ";
+const FORMAT_1: &str = "session";
+
+type Rows = [(String, Vec<u8>)];
+
+/// The rows whose names begin so, each with the rest of its name.
+fn read<'a, T: DeserializeOwned>(rows: &'a Rows, prefix: &'a str) -> impl Iterator<Item = (&'a str, T)> {
+    rows.iter().filter_map(move |(name, bytes)| Some((name.strip_prefix(prefix)?, postcard::from_bytes(bytes).ok()?)))
+}
+
+fn note(name: impl Into<String>, value: Option<impl Serialize>) -> Note {
+    (name.into(), value.and_then(|value| postcard::to_stdvec(&value).ok()))
+}
+
+pub fn session(rows: &Rows) -> SavedSession {
+    let unlisted = || SavedSession { exists: rows.iter().any(|(name, _)| name == FORMAT_1), filters: Vec::new() };
+    read(rows, SUBSCRIBER).next().map_or_else(unlisted, |(_, session)| session)
+}
+
+pub struct Notes {
+    unsaved: Vec<Note>,
+    saved_copy: Option<LastCopy>,
+    next_number: u64,
+}
+
+impl Notes {
+    pub fn restore(rows: &Rows, subscriber: &mut Subscriber, streams: &mut Streams) -> Self {
+        let mut unsaved = Vec::new();
+        for (_, (_client, ids)) in read::<(String, Vec<PacketId>)>(rows, FORMAT_1) {
+            ids.into_iter().for_each(|id| subscriber.inbound_mut().restore(id, None));
+            unsaved.push((FORMAT_1.into(), None));
+        }
+        for (id, taken) in read(rows, PACKET).filter_map(|(id, taken)| Some((id.parse().ok()?, taken))) {
+            subscriber.inbound_mut().restore(id, taken);
+        }
+        subscriber.last_copy = read(rows, COPY).next().map(|(_, copy)| copy);
+        read(rows, STREAM).for_each(|(stream, last)| streams.remember_last(stream, last));
+        let mut uuids: Vec<(u64, Uuid)> = read(rows, UUID).map(|(_, numbered)| numbered).collect();
+        uuids.sort_unstable();
+        uuids.iter().for_each(|(_, uuid)| streams.remember_uuid(*uuid));
+        let next_number = uuids.last().map_or(0, |(number, _)| number + 1);
+        Self { unsaved, saved_copy: subscriber.last_copy.clone(), next_number }
+    }
+
+    pub fn save_session(&mut self, session: &SavedSession) {
+        self.unsaved.push(note(SUBSCRIBER, Some(session)));
+    }
+
+    /// For an envelope that `streams` has just admitted.
+    pub fn save_envelope(&mut self, uuid: Uuid, stream: &str, streams: &Streams) {
+        let (number, name) = (self.next_number, format!("{STREAM}{stream}"));
+        self.next_number += 1;
+        // Of a bundle's rows for its stream, the last will do.
+        self.unsaved.pop_if(|(unsaved, _)| *unsaved == name);
+        self.unsaved.push(note(format!("{UUID}{:06}", number % REMEMBERED as u64), Some((number, uuid))));
+        self.unsaved.push(note(name, streams.last(stream)));
+    }
+
+    pub fn forget_stream(&mut self, stream: &str) {
+        self.unsaved.push((format!("{STREAM}{stream}"), None));
+    }
+
+    /// All that has changed since the last call.
+    pub fn take(&mut self, subscriber: &mut Subscriber) -> Vec<Note> {
+        let packets = subscriber.inbound_mut().take_changes();
+        self.unsaved.extend(packets.map(|(id, taken)| note(format!("{PACKET}{id:05}"), taken)));
+        if self.saved_copy != subscriber.last_copy {
+            self.saved_copy = subscriber.last_copy.clone();
+            self.unsaved.push(note(COPY, self.saved_copy.as_ref()));
+        }
+        std::mem::take(&mut self.unsaved)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+    use crate::consumer::Settings;
+
+    #[test]
+    fn the_open_exchanges_of_a_format_1_queue_move_to_rows_of_their_own_in_one_commit() {
+        let rows = [(FORMAT_1.to_owned(), vec![1, b'c', 2, 7, 9])];
+        let connection = crate::mqtt::Settings::new("mqtt://127.0.0.1".parse().unwrap());
+        let settings = Settings::new(connection, Vec::new());
+        assert!(session(&rows).exists);
+        let mut subscriber = Subscriber::new(settings, "c".into(), session(&rows), Instant::now());
+        let notes = Notes::restore(&rows, &mut subscriber, &mut Streams::default()).take(&mut subscriber);
+        let packet = |name: &str| (name.to_owned(), Some(vec![0]));
+        assert_eq!(notes, [(FORMAT_1.into(), None), packet("packet 00007"), packet("packet 00009")]);
+    }
+}

@@ -1,0 +1,331 @@
+//! The MQTT source as a consumer: of another agent's stream, and behind brokers that forget, differ or send too much.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::operators::{queued, wait_for_queues};
+use super::sources::assert_counts_up;
+use super::{agent, drop_file, nowhere};
+use crate::support::{Agent, Mosquitto, Process, ScriptedBroker, free_port, wait_until};
+
+const STOCK: &str = "max_queued_messages 1000";
+
+/// An agent whose source has these keys. What it takes stays in its main queue.
+fn hub(url: &str, keys: &str) -> Agent {
+    Agent::new(&format!(
+        "destinations.mes.url = '{}'
+        notifications.heard = {{ documents = 'line', outputs.n = 'doc.data.n', eoio = true, send.mes.topic = 'heard' }}
+        [sources.line]\ntype = 'mqtt'\nurl = '{url}'\n{keys}",
+        nowhere()
+    ))
+}
+
+/// An agent that has `count` messages to send to `in/a`. `keys` are its notification's.
+fn sender(broker: &Mosquitto, keys: &str, count: u64) -> Agent {
+    let sent = "[notifications.sent]\ndocuments = 'bench'\noutputs = ['doc.n']\neoio = true\nsend.mes.topic = 'in/a'";
+    let sender = agent(&broker.url(), "", &format!("{sent}\n{keys}"));
+    drop_file(&sender, "all", (0..count).map(|n| format!("{{\"n\": {n}}}\n")).collect::<String>());
+    sender
+}
+
+fn source(agent: &Agent) -> Value {
+    agent.status()["sources"][0].take()
+}
+
+fn start_subscribed(agent: &Agent) -> Process {
+    let process = agent.start();
+    wait_until("the subscription", || source(agent)["connected"] == true);
+    process
+}
+
+fn plain(n: u64) -> String {
+    json!({ "data": { "n": n } }).to_string()
+}
+
+/// Its `n` is one less than its `seq`.
+fn envelope(seq: u64) -> Value {
+    let uuid = Uuid::from_u128(seq.into());
+    json!({ "uuid": uuid, "agent": "a", "notification": "sent", "stream": "s", "seq": seq, "data": { "n": seq - 1 } })
+}
+
+fn send(broker: &Mosquitto, topic: &str, payload: impl ToString) {
+    broker.publish(topic, &payload.to_string(), &["-q", "2"]);
+}
+
+/// Waits until a number in `status` reaches `goal`. A loaded machine may take long, as long as it gets on.
+#[track_caller]
+fn wait_for_growth(agent: &Agent, pointer: &str, goal: u64) {
+    for step in (1..=5).map(|fifths| goal * fifths / 5) {
+        let has_grown = |status: &Value| status.pointer(pointer).and_then(Value::as_u64) >= Some(step);
+        agent.wait_for_status(&format!("{pointer} to reach {step}"), has_grown);
+    }
+}
+
+/// Waits until the last of these is queued, and checks that exactly these are.
+#[track_caller]
+fn assert_takes(hub: &Agent, numbers: &[u64]) {
+    wait_until("the last message", || queued(hub, "n").last().and_then(Value::as_u64) == numbers.last().copied());
+    assert_eq!(queued(hub, "n"), numbers);
+}
+
+#[test]
+fn a_drain_of_10_000_arrives_whole_through_a_stock_broker_however_slow_the_source() {
+    let broker = Mosquitto::with(STOCK);
+    let (hub, sender) = (hub(&broker.url(), "topics = ['in/#']\nkeep_alive = '10m'"), sender(&broker, "", 10_000));
+    let process = start_subscribed(&hub);
+    process.signal(Signal::STOP);
+    let _sender = sender.start();
+    wait_for_growth(&sender, "/destinations/0/delivered", 10_000);
+    process.signal(Signal::CONT);
+    wait_for_growth(&hub, "/queues/main", 10_000);
+    wait_for_queues(&hub, json!({"main": 10_000}));
+    assert_counts_up(queued(&hub, "n"), 10_000);
+    assert_eq!(source(&hub)["gaps"], 0);
+}
+
+#[test]
+fn with_receipts_a_stream_arrives_once_and_in_order_through_kills_of_the_source_and_the_broker() {
+    for keys in ["", "bundle = { max_messages = 7 }"] {
+        let mut broker = Mosquitto::with(STOCK);
+        let (hub, sender) = (hub(&broker.url(), "topics = ['in/#']"), sender(&broker, keys, 3000));
+        sender.edit("[sources.bench]", "receipts = 'receipts'\nreceipt_timeout = '500ms'\n[sources.bench]");
+        let (mut process, _sender) = (hub.start(), sender.start());
+        for round in 1..=6 {
+            hub.wait_for_status("progress", |status| status["queues"]["main"].as_u64() >= Some(round * 400));
+            if round % 3 == 0 {
+                broker.restart();
+            } else {
+                drop(process);
+                process = hub.start();
+            }
+        }
+        sender.wait_for_status("every receipt", |status| status["destinations"][0]["delivered"] == 3000);
+        assert_counts_up(queued(&hub, "n"), 3000);
+        assert!(!process.log().contains("no longer has seq"), "{}", process.log());
+    }
+}
+
+#[test]
+fn a_repeat_is_dropped_by_its_seq_across_a_kill_and_a_missing_seq_is_a_gap() {
+    let broker = Mosquitto::start();
+    let hub = hub(&broker.url(), "topics = ['in/#']");
+    let process = start_subscribed(&hub);
+    [1, 2, 1].into_iter().for_each(|seq| send(&broker, "in/a", envelope(seq)));
+    wait_until("both messages", || queued(&hub, "n").len() >= 2);
+    drop(process);
+    let process = start_subscribed(&hub);
+    send(&broker, "in/a", json!([envelope(1), envelope(2), envelope(3)]));
+    send(&broker, "in/a", envelope(6));
+    // A late one, one from a restored queue, and two from a camera that has such fields too.
+    let mut restored = envelope(2);
+    restored["uuid"] = json!(Uuid::max());
+    let camera = |n| json!({ "uuid": Uuid::nil(), "stream": "s", "seq": 1, "data": { "n": n } });
+    [envelope(4), restored, camera(8), camera(9)].into_iter().for_each(|message| send(&broker, "in/a", message));
+    assert_takes(&hub, &[0, 1, 2, 5, 3, 1, 8, 9]);
+    process.wait_for_log("gap: seq 4 to 5 did not come");
+    assert_eq!(source(&hub)["gaps"], 1);
+}
+
+#[test]
+fn a_receipt_names_the_last_uuid_after_a_restart_and_is_not_taken_when_it_comes_back() {
+    let broker = Mosquitto::start();
+    let (hub, receipts) =
+        (hub(&broker.url(), "topics = ['in/#']\nprotocol = '3.1.1'"), broker.subscribe("in/receipts"));
+    let ask = |seq| {
+        let mut message = envelope(seq);
+        (message["reply_to"], message["settled"]) = (json!("in/receipts"), json!(0));
+        send(&broker, "in/a", message);
+    };
+    let first = json!({ "stream": "s", "seq": 1, "uuid": Uuid::from_u128(1) });
+    let process = start_subscribed(&hub);
+    ask(1);
+    receipts.wait_for(1);
+    drop(process);
+    let _process = start_subscribed(&hub);
+    ask(3);
+    assert_eq!(receipts.wait_for(2), [first.clone(), first]);
+    ask(2);
+    assert_takes(&hub, &[0, 1]);
+    wait_for_queues(&hub, json!({"main": 2}));
+}
+
+#[test]
+fn a_listener_and_a_shared_subscription_send_no_receipts() {
+    for keys in ["topics = ['in/#']\nrole = 'listener'", "topics = ['$share/g/in/#']"] {
+        let broker = Mosquitto::start();
+        let (hub, receipts) = (hub(&broker.url(), keys), broker.subscribe("receipts"));
+        let _process = start_subscribed(&hub);
+        for mut message in [3, 3, 5].map(envelope) {
+            (message["reply_to"], message["settled"]) = (json!("receipts"), json!(0));
+            send(&broker, "in/a", message);
+        }
+        assert_takes(&hub, &[2, 4]);
+        assert!(receipts.catch_up(&broker, "receipts").is_empty() && source(&hub)["gaps"] == 0);
+    }
+}
+
+#[test]
+fn a_filter_that_is_replaced_is_unsubscribed_and_what_it_had_collected_is_taken() {
+    for protocol in ["5", "3.1.1"] {
+        let broker = Mosquitto::start();
+        let hub = hub(&broker.url(), &format!("topics = ['bench/#']\nprotocol = '{protocol}'"));
+        start_subscribed(&hub).terminate();
+        send(&broker, "bench/1/other", plain(0));
+        hub.edit("bench/#", "bench/+/result");
+        let _process = start_subscribed(&hub);
+        for (topic, n) in [("bench/1/result", 1), ("bench/1/other", 2), ("bench/1/result", 3)] {
+            send(&broker, topic, plain(n));
+        }
+        assert_takes(&hub, &[0, 1, 3]);
+    }
+}
+
+#[test]
+fn overlapping_filters_bring_each_message_once_even_if_it_equals_the_last() {
+    for topics in ["'bench/#', 'bench/+/result'", "'bench/1/+', 'bench/+/result', '+/1/result'"] {
+        let broker = Mosquitto::start();
+        // Each copy gets a commit of its own, so a kill can come between two.
+        let hub = hub(&broker.url(), &format!("topics = [{topics}]\ncapacity = 1"));
+        let mut process = start_subscribed(&hub);
+        let numbers: Vec<u64> = (0..21).map(|n| n / 2).collect();
+        for &n in &numbers {
+            send(&broker, "bench/1/result", plain(n));
+            if n % 3 == 0 {
+                drop(process);
+                process = hub.start();
+            }
+        }
+        send(&broker, "bench/2/result", plain(99));
+        assert_takes(&hub, &[&numbers[..], &[99]].concat());
+    }
+}
+
+#[test]
+fn new_messages_under_the_ids_of_unreleased_ones_are_taken_and_a_true_repeat_is_not() {
+    let broker = ScriptedBroker::start();
+    let hub = hub(&broker.url(), "topics = ['in/#']");
+    let process = hub.start();
+    let mut client = broker.accept(false, &[]);
+    client.grant();
+    (1..=5).for_each(|id| client.publish(id, false, "in/a", &plain(u64::from(id) - 1)));
+    drop(process);
+    let process = hub.start();
+    let mut client = broker.accept(true, &[]);
+    client.grant();
+    client.publish(5, true, "in/a", &plain(4));
+    (1..=40).for_each(|id| client.publish(id, id % 2 == 0, "in/a", &plain(u64::from(id) + 4)));
+    assert_counts_up(queued(&hub, "n"), 45);
+    process.wait_for_log("gap: the broker has forgotten part of the session");
+    assert_eq!(source(&hub)["gaps"], 1);
+}
+
+#[test]
+fn a_lost_session_is_a_gap_also_if_the_agent_was_stopped() {
+    let mut broker = Mosquitto::start();
+    let hub = hub(&broker.url(), "topics = ['in/#']");
+    let mut process = start_subscribed(&hub);
+    assert_eq!(source(&hub)["gaps"], 0);
+    broker.restart();
+    process.wait_for_log("gap: the broker no longer has the session");
+    wait_until("the gap to be counted", || source(&hub)["gaps"] == 1);
+    process.terminate();
+    broker.restart();
+    let mut process = start_subscribed(&hub);
+    assert_eq!(source(&hub)["gaps"], 1);
+    process.terminate();
+    let _process = start_subscribed(&hub);
+    assert_eq!(source(&hub)["gaps"], 0);
+}
+
+#[test]
+fn a_session_lasts_unless_the_key_or_the_broker_ends_it() {
+    for (key, seconds) in [("", u32::MAX), ("session_expiry = '2h'", 7200), ("session_expiry = 'never'", u32::MAX)] {
+        let broker = ScriptedBroker::start();
+        let hub = hub(&broker.url(), &format!("topics = ['in/#']\n{key}"));
+        let process = hub.start();
+        let client = broker.accept(false, &[0x11, 0, 0, 0x0E, 0x10]);
+        assert_eq!(client.connect[11..16], [&[0x11], &seconds.to_be_bytes()[..]].concat());
+        process.wait_for_log("keeps the session for only 1h");
+    }
+}
+
+#[test]
+fn no_more_than_the_brokers_qos_is_asked_for_and_only_its_answer_makes_the_source_connected() {
+    for (key, properties) in [("", &[0x24, 1][..]), ("qos = 1", &[])] {
+        let broker = ScriptedBroker::start();
+        let hub = hub(&broker.url(), &format!("topics = ['in/#']\n{key}"));
+        let _process = hub.start();
+        let mut client = broker.accept(false, properties);
+        let request = client.expect(0x82);
+        assert_eq!((request.last().unwrap() & 3, &source(&hub)["connected"]), (1, &json!(false)));
+        client.send(0x90, &[request[0], request[1], 0, 1]);
+        wait_until("the answer to count", || source(&hub)["connected"] == true);
+    }
+}
+
+#[test]
+fn what_the_broker_takes_to_match_a_filter_is_taken() {
+    for filter in ["$queue/in/#", "in.a"] {
+        let broker = ScriptedBroker::start();
+        let hub = hub(&broker.url(), &format!("topics = ['{filter}']"));
+        let _process = hub.start();
+        let mut client = broker.accept(false, &[]);
+        client.grant();
+        client.publish(1, false, "in/a", &plain(0));
+        assert_eq!(queued(&hub, "n"), [0]);
+    }
+}
+
+/// Has the broker hold `count` messages of so many bytes and then a small one, and starts the agent with 150 MB.
+fn start_capped(hub: &Agent, broker: &Mosquitto, count: u32, bytes: usize) -> Process {
+    start_subscribed(hub).terminate();
+    let file = broker.path("large");
+    std::fs::write(&file, plain(0) + &" ".repeat(bytes)).unwrap();
+    let mut publish = Command::new("mosquitto_pub");
+    publish.args(["-h", "127.0.0.1", "-p", &broker.port.to_string(), "-q", "2", "-t", "in/a"]);
+    assert!(publish.args(["--repeat", &count.to_string(), "-f"]).arg(file).status().unwrap().success());
+    send(broker, "in/a", plain(1));
+    let mut capped = Command::new("prlimit");
+    capped.arg("--data=150000000").arg(env!("CARGO_BIN_EXE_plantpost")).arg("run").arg(hub.file());
+    let process = Process::start(&mut capped);
+    process.wait_for_log("agent started");
+    process
+}
+
+/// Mosquitto writes 4 KiB to a WebSocket each time that it wakes, so a client wakes it with pings until it ends.
+fn keep_awake(broker: &Mosquitto) {
+    let mut stream = TcpStream::connect(("127.0.0.1", broker.port)).unwrap();
+    stream.write_all(b"\x10\x0D\0\x04MQTT\x04\x02\0\0\0\x01w").unwrap();
+    std::thread::spawn(move || while stream.write_all(&[0xC0, 0]).and(stream.read_exact(&mut [0; 2])).is_ok() {});
+}
+
+#[test]
+fn a_publish_of_200_mb_is_set_aside_under_a_memory_cap_and_the_next_is_taken() {
+    for scheme in ["mqtt", "ws"] {
+        let port = free_port();
+        let websockets = if scheme == "ws" { "protocol websockets\nsocket_domain ipv4" } else { "" };
+        let broker = Mosquitto::with(&format!("listener {port} 127.0.0.1\n{websockets}"));
+        let hub = hub(&format!("{scheme}://127.0.0.1:{port}"), "topics = ['in/#']");
+        let _process = start_capped(&hub, &broker, 1, 200_000_000);
+        if scheme == "ws" {
+            keep_awake(&broker);
+        }
+        wait_for_queues(&hub, json!({"main": 1, "suspended": 1}));
+        let reason = hub.list("suspended")[0]["last_error"].to_string();
+        assert!(reason.contains("190.7 MiB, and the limit is 64") && queued(&hub, "n") == [1], "{reason}");
+    }
+}
+
+#[test]
+fn a_window_of_200_mb_is_taken_under_a_memory_cap() {
+    let broker = Mosquitto::start();
+    let hub = hub(&broker.url(), "topics = ['in/#']");
+    let _process = start_capped(&hub, &broker, 200, 1_000_000);
+    wait_for_growth(&hub, "/queues/main", 201);
+    wait_for_queues(&hub, json!({"main": 201}));
+}
