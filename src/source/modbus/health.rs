@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::request::Flaw;
+use super::request::{Flaw, Stray};
 use super::scan::Scan;
 use super::state::{Exchange, UnitState};
 use super::{Fault, Line, Settings, Span, Tag, Unit};
@@ -55,8 +55,11 @@ impl Fault {
             (Self::Garbled(Flaw::Unit(_) | Flaw::SomeUnit), _) => {
                 "if that is the device you mean, set `unit` to its id"
             }
-            (Self::Garbled(Flaw::Transaction(_)), _) => {
-                "raise `timeout`; if that does not help, the device or its gateway does not copy the id"
+            (Self::Garbled(Flaw::Transaction(Stray::Late(_))), _) => {
+                "the device is slower than that, so raise `timeout`"
+            }
+            (Self::Garbled(Flaw::Transaction(Stray::Unknown(_))), _) => {
+                "the device or its gateway does not copy the id, or passes on the replies to another client"
             }
             (Self::Garbled(Flaw::ByteCount { .. }), _) => {
                 "check the tag's address and `type`, or lower `max_registers`"

@@ -103,9 +103,8 @@ pub enum Fault {
 /// What is off in a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Flaw {
-    /// The id is left out of the text, as it may differ each time.
-    #[error("a reply whose transaction id is not the request's")]
-    Transaction(u16),
+    #[error("{0}")]
+    Transaction(Stray),
     #[error("a reply that bears unit id {0}")]
     Unit(u8),
     /// On RTU the library does not tell which.
@@ -121,6 +120,31 @@ pub enum Flaw {
     Malformed,
     #[error("bytes that make no valid reply")]
     Noise,
+}
+
+/// The transaction id of a reply that is not the request's. It is left out of the text, as it may differ each time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Stray {
+    /// It is that of a request shortly before.
+    #[error("a reply that came after `timeout`")]
+    Late(u16),
+    #[error("a reply whose transaction id is not the request's")]
+    Unknown(u16),
+}
+
+impl Stray {
+    /// How many requests a reply may be behind and still be known as late.
+    const MOST_BEHIND: u16 = 64;
+
+    /// A line numbers its requests one by one.
+    pub fn new(got: u16, sent: u16) -> Self {
+        if sent.wrapping_sub(got) <= Self::MOST_BEHIND { Self::Late(got) } else { Self::Unknown(got) }
+    }
+
+    pub fn id(self) -> u16 {
+        let (Self::Late(id) | Self::Unknown(id)) = self;
+        id
+    }
 }
 
 impl Fault {
@@ -141,7 +165,9 @@ impl Fault {
     pub fn quality(&self) -> Quality {
         match self {
             Self::NotConnected(_) => Quality::NOT_CONNECTED,
-            Self::Silent | Self::Exception(10 | 11) => Quality::Bad("BadTimeout"),
+            Self::Silent | Self::Garbled(Flaw::Transaction(Stray::Late(_))) | Self::Exception(10 | 11) => {
+                Quality::Bad("BadTimeout")
+            }
             Self::Garbled(_) => Quality::Bad("BadCommunicationError"),
             Self::Exception(1) => Quality::Bad("BadNotSupported"),
             Self::Exception(2 | 3) => Quality::Bad("BadIllegalAddress"),

@@ -31,10 +31,10 @@ impl Transactions {
     /// A late reply comes once, so the same wrong id twice in a row is the only id that the device sends.
     pub fn note(&mut self, reply: &Reply) {
         match reply {
-            Err(Fault::Garbled(Flaw::Transaction(id))) if self.stray == Some(*id) => {
-                (self.last, self.is_fixed) = (*id, true);
+            Err(Fault::Garbled(Flaw::Transaction(stray))) if self.stray == Some(stray.id()) => {
+                (self.last, self.is_fixed) = (stray.id(), true);
             }
-            Err(Fault::Garbled(Flaw::Transaction(id))) => self.stray = Some(*id),
+            Err(Fault::Garbled(Flaw::Transaction(stray))) => self.stray = Some(stray.id()),
             Ok(_) | Err(Fault::Exception(_)) => self.stray = None,
             Err(_) => {}
         }

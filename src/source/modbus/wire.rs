@@ -8,7 +8,7 @@ use tokio_modbus::client::{Client as _, Context, rtu, tcp};
 use tokio_modbus::{Error, ProtocolError, Request as Pdu, Response, Slave};
 
 use super::port::{Header, Port};
-use super::request::{Flaw, Reply};
+use super::request::{Flaw, Reply, Stray};
 use super::{Fault, Request, Table};
 
 /// Listens past noise and other requests' late replies, for as long as `patience` lasts.
@@ -35,7 +35,7 @@ async fn call(port: &Port, header: Header, request: &Request, only_listens: bool
         Ok(Err(exception)) => return Err(Fault::Exception(exception.into())),
         Err(Error::Protocol(ProtocolError::HeaderMismatch { .. })) => match (header.transaction, port.last_ids()) {
             (None, _) => Flaw::SomeUnit,
-            (Some(sent), (transaction, _)) if transaction != sent => Flaw::Transaction(transaction),
+            (Some(sent), (transaction, _)) if transaction != sent => Flaw::Transaction(Stray::new(transaction, sent)),
             (_, (_, unit)) => Flaw::Unit(unit),
         },
         Err(Error::Protocol(_)) => Flaw::Function,

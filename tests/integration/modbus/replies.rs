@@ -152,3 +152,15 @@ async fn a_device_with_only_function_16_is_written_and_one_without_22_keeps_its_
     let written: Vec<u16> = functions.try_iter().filter(|(function, _)| *function == 16).map(|(_, at)| at).collect();
     assert!(written.contains(&2) && !written.contains(&1), "{written:?}");
 }
+
+#[tokio::test]
+async fn a_device_that_is_slower_than_the_time_out_is_called_slow() {
+    // Each reply leaves only when the next request has come.
+    let mut held = Vec::new();
+    let mock = Mock::start("tcp", move |asked| Some(std::mem::replace(&mut held, asked.right())));
+    let mut rig = Rig::start(&source(&mock.url, "timeout = '150ms'", TAGS));
+    rig.until("a problem", |rig| !rig.health().problems.is_empty()).await;
+    let problem = rig.health().problems.concat();
+    assert!(problem.contains("came after `timeout`") && !problem.contains("transaction"), "{problem}");
+    rig.wait_for("a", json!("BadTimeout")).await;
+}
