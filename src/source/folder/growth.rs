@@ -166,6 +166,19 @@ mod tests {
     }
 
     #[test]
+    fn any_bytes_that_are_finished_are_handed_over_to_their_end() {
+        let (mut random, mut bytes, mut mark) = (fastrand::Rng::with_seed(1), Vec::new(), None);
+        for _ in 0..50_000 {
+            bytes.truncate(random.usize(..40));
+            bytes.extend((0..random.usize(..4)).filter_map(|_| random.choice(*b"a,\n\r \0{}<\xFF\xFE")));
+            let rest = [Rest::Growing, Rest::Settled, Rest::Finished][random.usize(..3)];
+            let Some(plan) = plan(mark, &bytes, rest) else { continue };
+            assert!(plan.mark.begins(&bytes) && (rest != Rest::Finished || plan.mark.sent == bytes.len()), "{bytes:?}");
+            mark = Some(plan.mark);
+        }
+    }
+
+    #[test]
     fn a_log_that_is_cut_anywhere_gives_each_line_once_and_whole() {
         const ROWS: u32 = 20;
         for seed in 0..300 {
