@@ -20,7 +20,7 @@ mod xml;
 
 pub use run::{Progress, Run};
 pub use schema::Schema;
-pub use settings::{Csv, Disassembler, ErrorsTo, ExactlyOnce, Party, Pipeline, Resolver, Time, Transport};
+pub use settings::{ClockChange, Csv, Disassembler, ErrorsTo, ExactlyOnce, Party, Pipeline, Resolver, Time, Transport};
 
 /// The most documents in one interchange.
 pub const MOST_DOCUMENTS: usize = 2_000_000;

@@ -59,6 +59,15 @@ pub struct Time {
     pub from: FieldExpr,
     pub format: Option<String>,
     pub zone: TimeZone,
+    /// Without it, a local time that a change of the clocks repeats or skips is a bad time.
+    pub clock_change: Option<ClockChange>,
+}
+
+/// Which offset a local time has if a change of the clocks repeats or skips it.
+#[derive(Clone, Copy, Debug)]
+pub enum ClockChange {
+    Before,
+    After,
 }
 
 #[derive(Debug)]

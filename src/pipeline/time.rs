@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use jiff::Timestamp;
-use jiff::civil::Date;
+use jiff::civil::{Date, DateTime};
 use jiff::fmt::strtime;
+use jiff::tz::AmbiguousOffset;
 
-use super::Time;
+use super::{ClockChange, Time};
 use crate::value::Value;
 
 /// As seconds this is in the year 5138, and as milliseconds in 1973.
@@ -16,7 +17,6 @@ const MILLISECONDS_FROM: f64 = 1e11;
 const SPREADSHEET_DAYS: Range<f64> = 30_000.0..70_000.0;
 
 impl Time {
-    /// A local time that a change of the clocks repeats is taken as the earlier one.
     pub(super) fn read(&self, value: &Value) -> Result<Timestamp, String> {
         let text = value.to_text();
         let text = text.trim();
@@ -31,7 +31,7 @@ impl Time {
                 Err(format!("`{text}` looks like a spreadsheet's count of days; have it written as a date"))
             }
             (_, None, Some(number)) => since_1970(number).map_err(unknown),
-            (_, None, None) => text.parse().or_else(|_| self.zone.to_timestamp(text.parse()?)).map_err(unknown),
+            (_, None, None) => text.parse().or_else(|_| self.local(text.parse().map_err(unknown)?)),
         }
     }
 
@@ -41,7 +41,26 @@ impl Time {
         if let Some(year) = parts.year().filter(|year| *year < 1000) {
             return Err(format!("`{text}` would be in the year {year}; a year of two digits is `%y` in `format`"));
         }
-        parts.to_timestamp().or_else(|_| self.zone.to_timestamp(parts.to_datetime()?)).map_err(unfit)
+        parts.to_timestamp().or_else(|_| self.local(parts.to_datetime().map_err(unfit)?))
+    }
+
+    fn local(&self, time: DateTime) -> Result<Timestamp, String> {
+        let settle = |fault: &str, before, after| match self.clock_change {
+            Some(ClockChange::Before) => Ok(before),
+            Some(ClockChange::After) => Ok(after),
+            None => Err(format!(
+                "{time} {fault}; in `time`, set `clock_change` to \"before\" to read it as UTC{before} or to \"after\" \
+                 for UTC{after}, or have the sender write the offset"
+            )),
+        };
+        let offset = match self.zone.to_ambiguous_timestamp(time).offset() {
+            AmbiguousOffset::Unambiguous { offset } => offset,
+            AmbiguousOffset::Fold { before, after } => settle("comes twice, as the clocks go back", before, after)?,
+            AmbiguousOffset::Gap { before, after } => {
+                settle("does not exist, as the clocks go forward", before, after)?
+            }
+        };
+        offset.to_timestamp(time).map_err(|cause| format!("{time} is out of range: {cause}"))
     }
 }
 

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use super::formats;
 use crate::config::{Item, Key, Section, Shape, destination, files};
 use crate::expr::fields::{FieldExpr, Root};
-use crate::pipeline::{ErrorsTo, ExactlyOnce, Party, Pipeline, Resolver, Schema, Time, Transport};
+use crate::pipeline::{ClockChange, ErrorsTo, ExactlyOnce, Party, Pipeline, Resolver, Schema, Time, Transport};
 
 const RESOLVER: Key =
     Key::new("resolver", Shape::List(&Shape::Text), "A program that judges what is in doubt. No shell is used.");
@@ -47,6 +47,11 @@ const TIME: &[Key] = &[
     Key::new("from", Shape::Text, "An expression.").required(),
     Key::new("format", Shape::Text, "Such as \"%d.%m.%Y %H:%M:%S\". By default ISO 8601, or a number since 1970."),
     Key::new("zone", Shape::Text, "For times with no offset, such as \"Europe/Berlin\". By default, the host's."),
+    Key::new(
+        "clock_change",
+        Shape::Choice(&["before", "after"]),
+        "A time that a change of the clocks repeats or skips has the offset from before it, or after. By default it is suspended.",
+    ),
 ];
 
 const ERRORS_TO: &[Key] = &[
@@ -118,6 +123,7 @@ fn time(table: Section<'_>, roots: &[Root]) -> Option<Time> {
     Some(Time {
         format: table.get("format").and_then(format),
         zone: table.get("zone").and_then(zone).unwrap_or_else(TimeZone::system),
+        clock_change: table.choice("clock_change", &[("before", ClockChange::Before), ("after", ClockChange::After)]),
         from: expression(table.get("from")?, roots, false)?,
     })
 }

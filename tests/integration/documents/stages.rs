@@ -128,6 +128,26 @@ fn errors_to_is_told_what_was_suspended() {
 }
 
 #[test]
+fn a_local_time_that_a_change_of_the_clocks_repeats_or_skips_is_not_guessed() {
+    let read_at = |keys: &str, at: &str| {
+        read(&format!("time = {{ from = 'doc.at', zone = 'Europe/Berlin', {keys} }}"), json!({"at": at}).to_string())
+    };
+    read_at("", "2027-10-31T02:30:00").is(0, &["comes twice"]);
+    read_at("format = '%d.%m.%Y %H:%M'", "31.10.2027 02:30").is(0, &["`clock_change`"]);
+    read_at("", "2027-03-28 02:30:00").is(0, &["does not exist"]);
+    for (keys, at, time) in [
+        ("", "2027-10-31T02:30:00+01:00", "2027-10-31T01:30:00Z"),
+        ("", "2027-10-31T03:00:00", "2027-10-31T02:00:00Z"),
+        ("clock_change = 'before'", "2027-10-31T02:30:00", "2027-10-31T00:30:00Z"),
+        ("clock_change = 'after'", "2027-10-31T02:30:00", "2027-10-31T01:30:00Z"),
+        ("clock_change = 'before'", "2027-03-28T02:30:00", "2027-03-28T01:30:00Z"),
+        ("clock_change = 'after'", "2027-03-28T02:30:00", "2027-03-28T00:30:00Z"),
+    ] {
+        assert_eq!(read_at(keys, at).messages[0].time.to_string(), time, "{keys} {at}");
+    }
+}
+
+#[test]
 fn a_json_key_that_stands_twice_loses_no_value() {
     read("", r#"{"id": 1, "step": {"kN": 2, "k\u004e": 3}}"#).is(0, &["the key `kN` stands twice"]);
     read("recoverable = true", "{\"a\": 1, \"a\": 2}\n{\"a\": 3}\n").is(1, &["the key `a` stands twice"]);
