@@ -22,13 +22,20 @@ pub fn time(agent: &Agent) -> Vec<(&'static str, String)> {
     };
     let timed = |request: &dyn Fn()| format!("{:.0} ms", 1e3 * median(|| seconds(request)));
     let all = || json!({ "uuids": [] });
+    let count = |id: &Value| ask("count", json!({ "queue": "main", "verb": "Delete", "filter": all(), "id": id }));
+    let count_all = || {
+        let mut counted = count(&Value::Null);
+        while counted["done"] == false {
+            counted = count(&counted["id"]);
+        }
+    };
     vec![
         ("console, the agent's page", timed(&|| drop(ask("view", json!({}))))),
         ("console, a page of messages", timed(&|| assert!(messages("list", all())["messages"][49].is_object()))),
-        ("console, counting them all", timed(&|| assert!(messages("count", all())["next"].is_null()))),
+        ("console, counting them all", timed(&count_all)),
         (
             "console, a step of a search that finds nothing",
-            timed(&|| assert_eq!(messages("list", json!({ "uuids": [], "topic": "none" }))["count"], 0)),
+            timed(&|| assert!(messages("list", json!({ "uuids": [], "topic": "none" }))["messages"][0].is_null())),
         ),
     ]
 }

@@ -14,10 +14,27 @@ use crate::queue::{Access, Error, Folder};
 /// How long to wait for a lock, or for an agent that is repairing its queue.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+#[derive(Debug, thiserror::Error)]
+pub enum AskError {
+    /// The request has changed nothing.
+    #[error("{0}")]
+    NotDone(String),
+    /// A change was asked for, and may have been made or may yet be.
+    #[error("the outcome is not known: {0}. Once the agent answers, `plantpost queue history` shows what it did")]
+    OutcomeUnknown(String),
+}
+
 enum Way {
     Socket(BufReader<UnixStream>),
     /// The folder holds the lock.
     Queue(Box<Stopped>, Access, #[expect(dead_code)] Option<Folder>),
+}
+
+/// Why a request that was sent has no reply.
+enum Broken {
+    Silence,
+    Answer(serde_json::Error),
+    Queue(Error),
 }
 
 pub struct Client<'a> {
@@ -49,22 +66,38 @@ impl<'a> Client<'a> {
     }
 
     pub fn ask(&mut self, request: &Request) -> Result<Reply, String> {
+        self.try_ask(request).map_err(|error| error.to_string())
+    }
+
+    pub fn try_ask(&mut self, request: &Request) -> Result<Reply, AskError> {
         let access = if request.changes_nothing() { Access::Read } else { Access::Write };
         let started = Instant::now();
         loop {
-            let outcome = match self.connect(access)? {
-                Way::Queue(stopped, ..) => stopped.ask(request.clone()).map_err(Some),
-                Way::Socket(stream) => exchange(stream, request).map_err(|_| None),
+            let outcome = match self.connect(access).map_err(AskError::NotDone)? {
+                Way::Queue(stopped, ..) => stopped.ask(request.clone()).map_err(Broken::Queue),
+                Way::Socket(stream) => exchange(stream, request),
             };
-            match outcome {
-                Ok(Reply::Refused(reason)) => return Err(reason),
+            let broken = match outcome {
+                Ok(Reply::Refused(reason)) => return Err(AskError::NotDone(reason)),
                 Ok(reply) => return Ok(reply),
-                Err(Some(cause)) => return Err(self.explain(&cause)),
-                Err(None) if access == Access::Read && started.elapsed() < self.patience => self.release(),
-                Err(None) => {
-                    return Err("the agent stopped answering; `plantpost status` shows how things stand".into());
+                Err(broken) => broken,
+            };
+            // A late answer must not be taken for that to the next request.
+            self.release();
+            let cause = match broken {
+                Broken::Silence if access == Access::Read && started.elapsed() < self.patience => continue,
+                Broken::Silence => "the agent stopped answering".into(),
+                Broken::Answer(cause) => {
+                    format!("the agent's answer is not understood ({cause}); restart it after an upgrade")
                 }
-            }
+                // A commit that fails may be on disk all the same.
+                Broken::Queue(cause) => self.explain(&cause),
+            };
+            return Err(if access == Access::Read {
+                AskError::NotDone(cause)
+            } else {
+                AskError::OutcomeUnknown(cause)
+            });
         }
     }
 
@@ -125,14 +158,10 @@ fn send(stream: &mut BufReader<UnixStream>, request: &Request) -> io::Result<()>
     stream.get_mut().write_all((serde_json::to_string(request)? + "\n").as_bytes())
 }
 
-fn exchange(stream: &mut BufReader<UnixStream>, request: &Request) -> io::Result<Reply> {
-    send(stream, request)?;
+fn exchange(stream: &mut BufReader<UnixStream>, request: &Request) -> Result<Reply, Broken> {
     let mut line = String::new();
-    stream.read_line(&mut line)?;
-    if !line.ends_with('\n') {
-        return Err(ErrorKind::UnexpectedEof.into());
+    match send(stream, request).and_then(|()| stream.read_line(&mut line)) {
+        Ok(_) if line.ends_with('\n') => serde_json::from_str(&line).map_err(Broken::Answer),
+        _ => Err(Broken::Silence),
     }
-    let unknown =
-        |cause| Reply::Refused(format!("the agent's answer is not understood ({cause}); restart it after an upgrade"));
-    Ok(serde_json::from_str(&line).unwrap_or_else(unknown))
 }

@@ -9,11 +9,11 @@ use base64::Engine as _;
 use tokio::sync::oneshot;
 
 use super::tap::Tap;
-use super::{CommitTimes, Reply, Request, Settings, State, Status};
+use super::{CommitTimes, Outline, Reply, Request, Settings, State, Status};
 use crate::change::{Commits, Ticket};
-use crate::dispatch::{Act, Dispatch, Means, Selection};
+use crate::dispatch::{Act, Census, Dispatch, Means, Selection};
 use crate::inbox::{Inbox, Plan};
-use crate::message::Message;
+use crate::message::{Message, Route};
 use crate::notification::Rules;
 use crate::queue::{Done, Job, Reading};
 
@@ -22,6 +22,10 @@ pub type Asker = oneshot::Sender<Reply>;
 enum Question {
     /// The bytes are a corrected copy.
     Select(Box<Selection>, Option<Act>, Option<Vec<u8>>),
+    Count {
+        census: Box<Census>,
+        is_reroute: bool,
+    },
     History,
 }
 
@@ -31,6 +35,7 @@ pub struct Desk {
     agent: Arc<str>,
     /// `None` if the agent file could not be loaded.
     rules: Option<Arc<Rules>>,
+    outline: Outline,
     commits: Commits,
     questions: VecDeque<(Question, Asker)>,
     being_read: Option<(Question, Asker)>,
@@ -69,7 +74,7 @@ impl Desk {
         let settings = setup.as_ref().map(|setup| setup.settings);
         let (queue_id, seed) = setup.map_or((0, 0), |setup| (setup.queue_id, setup.seed));
         let mut inbox = Inbox::new(settings.map(Plan::from).unwrap_or_default(), &dispatch, queue_id, seed);
-        if settings.is_none() {
+        if settings.is_none_or(|settings| settings.outline.guessed.is_some()) {
             inbox.stop();
         }
         let (questions, replies) = (VecDeque::new(), VecDeque::new());
@@ -78,6 +83,7 @@ impl Desk {
             inbox,
             agent,
             rules: settings.map(|settings| settings.rules.clone()),
+            outline: settings.map(|settings| settings.outline.clone()).unwrap_or_default(),
             commits: Commits::default(),
             questions,
             being_read: None,
@@ -88,6 +94,7 @@ impl Desk {
 
     pub fn reload(&mut self, settings: &Settings) {
         self.rules = Some(settings.rules.clone());
+        self.outline = settings.outline.clone();
         self.inbox.reload(settings.into(), &self.dispatch);
     }
 
@@ -121,8 +128,42 @@ impl Desk {
         }
     }
 
+    /// The rules that give messages their routes, if they are surely the agent's own.
+    fn routing_rules(&self) -> Result<Arc<Rules>, String> {
+        if let Some(name) = &self.outline.guessed {
+            return Err(format!(
+                "the agent's own value of the variable {name} is not known here. Pause the agent and \
+                 start it, or set {name} for this command; an empty value means the default"
+            ));
+        }
+        self.rules.clone().ok_or_else(|| "the agent file cannot be loaded; see `plantpost check`".into())
+    }
+
+    fn router(&self) -> impl Fn(&Message) -> Result<Route, String> + use<> {
+        let rules = self.routing_rules();
+        move |message| rules.as_ref()?.reroute(message)
+    }
+
+    fn check(&self, request: &Request) -> Result<(), String> {
+        match request {
+            Request::Select(selection, _) | Request::Correct(selection, ..) => selection.filter.check(),
+            Request::Count { census, reroute: None } => census.filter.check(),
+            Request::Count { census, reroute: Some(written) } => {
+                self.routing_rules()?;
+                if *written != self.outline.written {
+                    return Err("the agent file has changed since the agent loaded it, so messages would get its old \
+                                routes. First reload the agent, or stop it if it refuses the reload"
+                        .into());
+                }
+                census.filter.check()
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn handle_request(&mut self, request: Request, asker: Asker) {
         let reply = match request {
+            _ if let Err(why) = self.check(&request) => Reply::Refused(why),
             Request::Status => Reply::Status(self.status().into()),
             Request::Values => Reply::Values(Vec::new()),
             Request::Tap => Reply::Refused("the agent is not running".into()),
@@ -135,6 +176,13 @@ impl Desk {
                 }
                 Err(cause) => Reply::Refused(cause.to_string()),
             },
+            Request::Count { census, reroute } => {
+                return self.questions.push_back((Question::Count { census, is_reroute: reroute.is_some() }, asker));
+            }
+            Request::Record(author, count) => {
+                self.dispatch.record_act(None, author, count);
+                Reply::Done
+            }
             Request::History => return self.questions.push_back((Question::History, asker)),
             Request::Pause { notification: Some(name), .. } | Request::Resume { notification: Some(name), .. }
                 if self.rules.is_some() && !self.dispatch.knows(&name) =>
@@ -168,6 +216,7 @@ impl Desk {
         let changes = self.dispatch.begin_commit();
         let reading = match &mut self.being_read {
             Some((Question::Select(selection, ..), _)) => Some(Reading::Selection(self.dispatch.scan(selection))),
+            Some((Question::Count { census, .. }, _)) => Some(Reading::Selection(self.dispatch.census_scan(census))),
             Some((Question::History, _)) => Some(Reading::History(())),
             None if reader == Some(Reader::Inbox) => self.inbox.ask(&self.dispatch).map(Reading::Documents),
             None => sweep.map(Reading::Sweep),
@@ -199,9 +248,19 @@ impl Desk {
             (Some(Reading::Selection(found)), Some((Question::Select(selection, None, _), asker))) => {
                 _ = asker.send(Reply::Step(self.dispatch.step(&selection, found, None)));
             }
+            (Some(Reading::Selection(found)), Some((Question::Count { census, is_reroute }, asker))) => {
+                let router = self.router();
+                let step = self.dispatch.census_step(&census, found, is_reroute.then_some(&router));
+                _ = asker.send(Reply::Counted { step, routing: is_reroute.then_some(self.outline.filled) });
+            }
+            (_, Some((Question::Select(selection, ..), asker)))
+                if selection.routing.is_some_and(|shown| shown != self.outline.filled) =>
+            {
+                let why = "the agent file or its variables have changed since the preview; reroute again";
+                _ = asker.send(Reply::Refused(why.into()));
+            }
             (Some(Reading::Selection(found)), Some((Question::Select(selection, Some(act), file), asker))) => {
-                let rules = self.rules.as_ref().ok_or("the agent file cannot be loaded; see `plantpost check`");
-                let means = Means { router: &|message: &Message| rules?.reroute(message), file: file.as_deref() };
+                let means = Means { router: &self.router(), file: file.as_deref() };
                 let step = self.dispatch.step(&selection, found, Some((&act, means)));
                 self.inbox.survey(&self.dispatch);
                 self.replies.push_back((self.commits.next(), Reply::Step(step), asker));

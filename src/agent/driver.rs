@@ -254,6 +254,7 @@ impl<'a, 'b> Driver<'a, 'b> {
                     |kept: Option<usize>| kept.map(|index| std::mem::take(&mut old[index])).unwrap_or_default();
                 self.transports = kept_connections.into_iter().map(transport).collect();
                 self.sources.replace(&settings, &kept_sources);
+                settings.outline.save_environment(&settings.state_dir);
                 (self.host.settings, self.host.refused_reload) = (settings, None);
                 info!("the agent file is reloaded");
             }

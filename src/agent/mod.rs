@@ -2,6 +2,7 @@
 //!
 //! [`Core`] joins the deciders and does no I/O, so that a simulation can run it. [`run`] drives it.
 
+mod acts;
 mod client;
 mod control;
 mod core;
@@ -10,6 +11,7 @@ mod driver;
 mod metrics;
 mod monitor;
 mod operate;
+mod outline;
 mod pace;
 mod request;
 mod rescue;
@@ -23,10 +25,12 @@ mod tap;
 mod trouble;
 mod worker;
 
-pub use client::Client;
+pub use acts::{Applied, Count, Miss, Pursuit};
+pub use client::{AskError, Client};
 pub use core::Core;
 pub use desk::Desk;
-pub use operate::{Applied, Operator, scope};
+pub use operate::{Operator, scope};
+pub use outline::{Environment, Outline, saved_environment};
 pub use request::{CommitTimes, Reply, Request, SourceStatus, State, Status};
 pub use settings::{Settings, Source};
 pub use supervisor::{Error, run};

@@ -1,18 +1,10 @@
 //! The operations that the command line and the console share, each made of one request or many.
 
-use std::time::{Duration, Instant};
+use super::{Client, Count, Reply, Request, Status, Tapped};
+use crate::dispatch::{Act, Author, Selection, Step};
+use crate::queue::Entry;
 
-use jiff::Timestamp;
-use serde::Serialize;
-use uuid::Uuid;
-
-use super::{Client, Reply, Request, Status, Tapped};
-use crate::dispatch::{Act, Author, Selection, Step, Verb};
-use crate::queue::{Entry, Filter};
-
-/// How long to wait for the exchange of a message that the broker may hold.
-const EXCHANGE_PATIENCE: Duration = Duration::from_secs(5);
-const UNEXPECTED: &str = "the agent gave an unexpected answer";
+pub(super) const UNEXPECTED: &str = "the agent gave an unexpected answer";
 
 /// Who asks for a change, and why.
 pub struct Operator {
@@ -20,22 +12,10 @@ pub struct Operator {
     pub reason: Option<String>,
 }
 
-/// How far an act has got.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Applied {
-    pub looked_at: usize,
-    pub changed: u64,
-    /// Left alone, because the broker may hold them.
-    pub busy: u64,
-    /// Left alone, because the act cannot be applied to them.
-    pub refused: u64,
-    pub first_refusal: Option<(Uuid, String)>,
-}
-
 impl Operator {
     /// Words the act for the history as its command line would.
-    pub fn act(&self, verb: Verb, selection: &Selection, force: bool) -> Act {
-        let (which, queue) = (describe(&selection.filter), selection.queue);
+    pub fn act(&self, count: &Count, force: bool) -> Act {
+        let (verb, which, queue) = (count.verb, count.filter(), count.queue);
         let what = format!("{} {which} in {queue}{}", verb.name(), if force { " --force" } else { "" });
         Act { verb, force, author: self.author(what) }
     }
@@ -65,28 +45,53 @@ impl Client<'_> {
         self.ask(&Request::Pause { notification, author }).map(drop)
     }
 
-    pub fn resume(&mut self, notification: Option<String>, new_stream: bool, by: &Operator) -> Result<(), String> {
+    /// Returns what was seen afterwards, as lines for the operator. `agent` is how a command line names the agent.
+    pub fn resume(
+        &mut self,
+        notification: Option<String>,
+        new_stream: bool,
+        by: &Operator,
+        agent: &str,
+    ) -> Result<Vec<String>, String> {
+        let (before, scope) = (self.status()?.delivery, scope(notification.as_deref()));
+        let was_held = match &notification {
+            Some(name) => before.held.contains_key(name.as_str()),
+            None => before.paused || !before.held.is_empty(),
+        };
         let how = if new_stream { ", with new streams," } else { "" };
-        let author = by.author(format!("resume{how} {}", scope(notification.as_deref())));
-        self.ask(&Request::Resume { notification, new_stream, author }).map(drop)
+        let author = by.author(format!("resume{how} {scope}"));
+        self.ask(&Request::Resume { notification: notification.clone(), new_stream, author })?;
+
+        let after = self.status().map_err(|cause| format!("the hold on {scope} has ended, but {cause}"))?;
+        if after.delivery.paused {
+            return Err(format!(
+                "{scope} has no hold of its own now, but still waits, because all delivery is paused. \
+                 `plantpost resume {agent}` releases every notification; then pause any that must still wait"
+            ));
+        }
+        let stopped = after.pid.is_none().then(|| "the agent is not running, so nothing goes until it starts".into());
+        let blocked = after.delivery.blocked.iter().map(|it| {
+            let advice = it.advice.replace("AGENT", agent);
+            format!("delivery to {} still shows as blocked: {}; {advice}", it.destination, it.reason)
+        });
+        let obstacles = Vec::from_iter(stopped.into_iter().chain(blocked));
+        let state = match (was_held, obstacles.is_empty()) {
+            (true, true) => "is resumed",
+            (true, false) => "is no longer paused or suspended",
+            (false, true) if new_stream && !before.blocked.is_empty() => "is resumed",
+            (false, _) => "was not paused or suspended",
+        };
+        Ok([format!("{scope} {state}")].into_iter().chain(obstacles).collect())
     }
 
     /// Lists a selection a step at a time, and moves its cursor. `done` marks the last step.
     pub fn steps(&mut self, selection: &mut Selection) -> impl Iterator<Item = Result<Step, String>> {
-        self.walk(selection, |selection| Request::Select(selection, None))
-    }
-
-    fn walk(
-        &mut self,
-        selection: &mut Selection,
-        request: impl Fn(Box<Selection>) -> Request,
-    ) -> impl Iterator<Item = Result<Step, String>> {
         let (mut met, mut is_over) = (0, false);
         std::iter::from_fn(move || {
             if std::mem::replace(&mut is_over, true) {
                 return None;
             }
-            let reply = self.ask(&request(selection.clone().into()));
+            let reply = self.ask(&Request::Select(selection.clone().into(), None));
             Some(reply.and_then(|reply| {
                 let Reply::Step(mut step) = reply else { return Err(UNEXPECTED.into()) };
                 met += step.matched;
@@ -95,69 +100,13 @@ impl Client<'_> {
                     selection.most = (8 * selection.most).min(Selection::STEP);
                 }
                 step.done |= met > 0 && met == selection.filter.uuids.len();
-                (selection.cursor, is_over) = (step.cursor, step.done);
+                (selection.cursor, is_over) = (step.cursor.clone(), step.done);
                 Ok(step)
             }))
         })
-    }
-
-    /// Acts on a whole selection, and gives messages that the broker may hold a moment to come free.
-    /// `copy` is a corrected document, in Base64.
-    pub fn apply(
-        &mut self,
-        mut selection: Selection,
-        act: &Act,
-        copy: Option<&str>,
-        mut progress: impl FnMut(&Applied),
-    ) -> Result<Applied, String> {
-        let request = |selection| match copy {
-            Some(copy) => Request::Correct(selection, act.clone(), copy.into()),
-            None => Request::Select(selection, Some(act.clone())),
-        };
-        let (from, mut waiting_since) = (selection.cursor.from, Instant::now());
-        loop {
-            let (mut applied, before) = (Applied::default(), selection.cursor.changed);
-            for step in self.walk(&mut selection, request) {
-                applied.add(step?);
-                progress(&applied);
-            }
-            if applied.changed > before {
-                waiting_since = Instant::now();
-            }
-            if applied.busy == 0 || !self.is_running() || waiting_since.elapsed() >= EXCHANGE_PATIENCE {
-                return Ok(applied);
-            }
-            std::thread::sleep(Duration::from_millis(100));
-            selection.cursor.from = from;
-        }
-    }
-}
-
-impl Applied {
-    fn add(&mut self, step: Step) {
-        self.looked_at += step.looked_at;
-        self.changed = step.cursor.changed;
-        self.busy += step.busy.len() as u64;
-        self.refused += step.refused.len() as u64;
-        self.first_refusal = self.first_refusal.take().or(step.refused.into_iter().next());
     }
 }
 
 pub fn scope(notification: Option<&str>) -> String {
     notification.map_or("delivery".into(), |name| format!("delivery of {name}"))
-}
-
-fn describe(filter: &Filter) -> String {
-    let time = |milliseconds: Option<i64>| Some(Timestamp::from_millisecond(milliseconds?).ok()?.to_string());
-    let options = [
-        ("--eoio=", filter.eoio.map(|eoio| eoio.to_string())),
-        ("--notification ", filter.notification.clone()),
-        ("--destination ", filter.destination.clone()),
-        ("--topic ", filter.topic.clone()),
-        ("--since ", time(filter.since)),
-        ("--before ", time(filter.before)),
-    ];
-    let options = options.into_iter().filter_map(|(option, value)| Some(format!("{option}{}", value?)));
-    let words: Vec<String> = filter.uuids.iter().map(Uuid::to_string).chain(options).collect();
-    if words.is_empty() { "--all".into() } else { words.join(" ") }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Tapped;
-use crate::dispatch::{self, Act, Author, Selection, Step};
+use crate::dispatch::{self, Act, Author, Census, CensusStep, Selection, Step};
 use crate::queue::{Entry, Room};
 use crate::source::Health;
 
@@ -19,7 +19,14 @@ pub enum Request {
     Select(Box<Selection>, Option<Act>),
     /// Like `Select`, to resubmit with a corrected copy, which is in Base64.
     Correct(Box<Selection>, Act, String),
+    /// One step of a census. For a reroute it names the checksum of the agent file, which the agent must have loaded.
+    Count {
+        census: Box<Census>,
+        reroute: Option<u32>,
+    },
     History,
+    /// Adds a line to the history, with a number of messages.
+    Record(Author, u64),
     Pause {
         notification: Option<String>,
         author: Author,
@@ -35,7 +42,10 @@ pub enum Request {
 
 impl Request {
     pub fn changes_nothing(&self) -> bool {
-        matches!(self, Self::Status | Self::Values | Self::Select(_, None) | Self::History | Self::Tap)
+        matches!(
+            self,
+            Self::Status | Self::Values | Self::Select(_, None) | Self::Count { .. } | Self::History | Self::Tap
+        )
     }
 }
 
@@ -45,6 +55,11 @@ pub enum Reply {
     Status(Box<Status>),
     Values(Vec<Tapped>),
     Step(Step),
+    /// For a reroute, with the checksum of the routes that it tells of.
+    Counted {
+        step: CensusStep,
+        routing: Option<u32>,
+    },
     History(Vec<Entry>),
     Done,
     Refused(String),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Outline;
 use crate::catalog::{Catalog, Demand, SourceIndex, SourceInfo, TagInfo};
 use crate::{dispatch, notification, source};
 
@@ -20,6 +21,7 @@ pub struct Settings {
     pub sources: Vec<Source>,
     pub rules: Arc<notification::Rules>,
     pub dispatch: dispatch::Settings,
+    pub outline: Outline,
 }
 
 #[derive(Clone, Debug, PartialEq)]

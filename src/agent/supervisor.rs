@@ -171,6 +171,7 @@ impl Host<'_> {
         };
         self.watch = Some(watch.clone());
         let mut core = Core::new(self.settings.clone(), saved, system::seed(), Now::read()).map_err(Error::Config)?;
+        self.settings.outline.save_environment(&self.settings.state_dir);
         core.tap = self.tap.clone();
         self.unrecorded_losses.iter().for_each(|destination| core.dispatch().distrust(destination));
         if let Some(trouble) = &self.trouble {

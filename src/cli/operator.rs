@@ -8,9 +8,7 @@ use crate::config;
 
 pub fn client(agent: &Path) -> Result<Client<'static>, Failure> {
     let (file, location) = (agent_file::resolve(agent)?, agent_file::locate(agent)?);
-    Ok(Client::new(location.name, &location.state_dir, move || {
-        config::load(&file).ok().map(|loaded| loaded.settings.into())
-    }))
+    Ok(Client::new(location.name, &location.state_dir, move || config::load_as_agent(&file).map(Into::into)))
 }
 
 pub fn status(client: &mut Client<'_>) -> Result<Status, Failure> {

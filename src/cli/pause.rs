@@ -3,8 +3,8 @@
 use std::io::Write as _;
 use std::path::PathBuf;
 
-use super::{Failure, Outcome, operator};
-use crate::agent::{self, Client, Operator};
+use super::{Failure, Outcome, operator, output};
+use crate::agent;
 
 #[derive(clap::Args)]
 pub struct PauseArgs {
@@ -26,23 +26,18 @@ pub struct ResumeArgs {
     new_stream: bool,
 }
 
-impl PauseArgs {
-    fn carry_out(
-        self,
-        done: &str,
-        operation: impl FnOnce(&mut Client<'_>, Option<String>, &Operator) -> Result<(), String>,
-    ) -> Outcome {
-        let (scope, by) = (agent::scope(self.notification.as_deref()), operator::this_user(self.reason));
-        operation(&mut operator::client(&self.agent)?, self.notification, &by).map_err(Failure::general)?;
-        Ok(writeln!(std::io::stdout(), "{scope} {done}")?)
-    }
-}
-
-pub fn pause(args: PauseArgs) -> Outcome {
+pub fn pause(PauseArgs { agent, notification, reason }: PauseArgs) -> Outcome {
+    let scope = agent::scope(notification.as_deref());
+    operator::client(&agent)?.pause(notification, &operator::this_user(reason)).map_err(Failure::general)?;
     let done = "is paused until `plantpost resume`, across restarts too; acquisition goes on";
-    args.carry_out(done, |client, notification, by| client.pause(notification, by))
+    Ok(writeln!(std::io::stdout(), "{scope} {done}")?)
 }
 
 pub fn resume(ResumeArgs { target, new_stream }: ResumeArgs) -> Outcome {
-    target.carry_out("is resumed", |client, notification, by| client.resume(notification, new_stream, by))
+    let (by, name) = (operator::this_user(target.reason), target.agent.to_string_lossy());
+    let lines = operator::client(&target.agent)?.resume(target.notification, new_stream, &by, &name);
+    for line in lines.map_err(Failure::general)? {
+        writeln!(std::io::stdout(), "{}", output::printable(&line))?;
+    }
+    Ok(())
 }

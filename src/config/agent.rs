@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::tests::Purpose;
 use super::{Entry, File, Item, Key, Keys, Node, Place, Problems, Report, Section, Shape, Variables};
-use super::{destination, files, include, notification, source, tests};
-use crate::agent::Settings;
+use super::{destination, files, include, notification, outline, source, tests};
+use crate::agent::{Outline, Settings};
 use crate::dispatch;
 
 /// Agents whose files are under this folder keep their state under [`INSTALLED_STATE`].
@@ -70,7 +70,8 @@ fn load_file(path: &Path, purpose: Purpose) -> Result<Loaded, Report> {
 fn parse(file: &Arc<File>, variables: Variables<'_>, purpose: Purpose) -> Result<Loaded, Report> {
     let problems = Problems::default();
     let joined = include::join(file, variables, purpose, &problems);
-    let read = if joined.whole { settings(&joined.root, purpose, &problems) } else { None };
+    let read =
+        if joined.whole { settings(&joined.root, outline::of(&joined, variables), purpose, &problems) } else { None };
     let read = read.filter(|_| !problems.has_errors());
     let report = Report::new(problems, variables);
     match read {
@@ -143,7 +144,7 @@ pub(super) fn is_installed(path: &Path) -> bool {
 }
 
 /// Reads on past every error, and only then gives up.
-fn settings(root: &Node, purpose: Purpose, problems: &Problems) -> Option<(Settings, tests::Tests)> {
+fn settings(root: &Node, outline: Outline, purpose: Purpose, problems: &Problems) -> Option<(Settings, tests::Tests)> {
     let file = Item::new("", root, Shape::Table(KEYS), problems).section()?;
     if root.entries().is_empty() {
         file.error("it is empty").help("`plantpost init NAME` writes a file to start from");
@@ -183,7 +184,8 @@ fn settings(root: &Node, purpose: Purpose, problems: &Problems) -> Option<(Setti
         destination.in_use = notifications.destinations.contains(&destination.name);
     }
     let rules = Arc::new(notifications.rules);
-    Some((Settings { name, state_dir: state_dir?, commit_interval, metrics, catalog, sources, rules, dispatch }, tests))
+    let state_dir = state_dir?;
+    Some((Settings { name, state_dir, commit_interval, metrics, catalog, sources, rules, dispatch, outline }, tests))
 }
 
 fn metrics_address(item: Item<'_>) -> Option<SocketAddr> {

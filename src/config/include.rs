@@ -15,6 +15,8 @@ const DEEPEST: usize = 16;
 
 pub(super) struct Joined {
     pub root: Node,
+    /// The `include` of each file, which `root` lacks.
+    pub includes: Vec<Node>,
     /// False if a file could not be read or parsed, so that what seems missing may not be.
     pub whole: bool,
 }
@@ -26,12 +28,14 @@ pub(super) fn join(file: &Arc<File>, variables: Variables<'_>, purpose: Purpose,
         problems,
         open: Vec::new(),
         done: HashSet::new(),
+        includes: Vec::new(),
         budget: Budget::new(),
         whole: true,
     };
     let mut entries = Vec::new();
     joiner.add(file, &mut entries);
-    Joined { root: Node { place: file.place(0..0), data: Data::Table(entries) }, whole: joiner.whole }
+    let root = Node { place: file.place(0..0), data: Data::Table(entries) };
+    Joined { root, includes: joiner.includes, whole: joiner.whole }
 }
 
 struct Joiner<'a> {
@@ -41,6 +45,7 @@ struct Joiner<'a> {
     /// The chain of files that led to the one being read.
     open: Vec<PathBuf>,
     done: HashSet<PathBuf>,
+    includes: Vec<Node>,
     budget: Budget,
     whole: bool,
 }
@@ -67,7 +72,7 @@ impl Joiner<'_> {
         }
         self.done.extend(self.open.pop());
         if let Data::Table(mut entries) = root.data {
-            entries.retain(|entry| entry.key != "include");
+            self.includes.extend(entries.extract_if(.., |entry| entry.key == "include").map(|entry| entry.node));
             self.merge(joined, entries, true);
         }
     }

@@ -59,6 +59,11 @@ impl Variables<'_> {
     }
 }
 
+/// The variables that a text uses.
+pub(super) fn names(text: &str) -> impl Iterator<Item = &str> {
+    references(text).filter(|it| !text[..it.span.start].ends_with('$')).map(|it| it.name)
+}
+
 fn references(text: &str) -> impl Iterator<Item = Reference<'_>> {
     text.match_indices("${").filter_map(|(start, _)| {
         let rest = &text[start + 2..];

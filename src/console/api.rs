@@ -14,13 +14,14 @@ use axum::{Extension, Json, Router};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::messages::{Search, Which};
+use super::messages::Search;
 use super::watched::Watched;
-use super::{Role, Site, access, chart, job};
+use super::{Role, Site, access, chart, counts, job};
 use crate::agent::{Operator, Tapped};
 use crate::clock;
 use crate::dispatch::Verb;
 use crate::queue::{Entry, QueueName};
+use crate::system::lock;
 use crate::words;
 
 const PAGE: usize = 100;
@@ -46,12 +47,17 @@ impl From<String> for Refusal {
 }
 
 pub(super) fn routes(site: &Arc<Site>) -> Router<Arc<Site>> {
-    let changes = Router::new().route("/act", post(act)).route("/pause", post(pause)).route("/resume", post(resume));
+    let changes = Router::new()
+        .route("/count", post(count))
+        .route("/act", post(act))
+        .route("/pause", post(pause))
+        .route("/resume", post(resume));
     Router::new()
         .route("/view", post(view))
         .route("/values", post(values))
         .route("/history", post(history))
         .route("/messages", post(messages))
+        .route("/missed", post(missed))
         .merge(changes.route_layer(from_fn(access::operators)))
         .layer(from_fn_with_state(site.clone(), access::viewers))
 }
@@ -157,24 +163,43 @@ fn operator(reason: &str, is_needed: bool) -> Result<Operator, Refusal> {
     }
 }
 
+async fn count(State(site): Shared, Json(wanted): Json<counts::Wanted>) -> Answer {
+    ask(find(&site, &wanted.which.agent)?, move |agent| wanted.count(agent)).await
+}
+
 #[derive(Deserialize)]
 struct Order {
-    #[serde(flatten)]
-    which: Which,
-    verb: Verb,
+    agent: PathBuf,
+    /// The id of a count, which says what is to be done to which messages.
+    count: u32,
     #[serde(default)]
     force: bool,
     #[serde(default)]
     reason: String,
 }
 
-async fn act(State(site): Shared, Json(Order { which, verb, force, reason }): Json<Order>) -> Answer {
-    let (agent, selection) = (find(&site, &which.agent)?, which.selection());
-    if !verb.works_in(selection.queue) {
-        return Err(format!("{} does not work in the {} queue", verb.name(), selection.queue).into());
-    }
-    let act = operator(&reason, force || verb != Verb::Retry)?.act(verb, &selection, force);
-    Ok(Json(json!({ "job": job::start(agent, selection, act)? })))
+async fn act(State(site): Shared, Json(Order { agent, count, force, reason }): Json<Order>) -> Answer {
+    let agent = find(&site, &agent)?;
+    let verb = lock(&agent.counts).verb(count)?;
+    let by = operator(&reason, force || verb != Verb::Retry)?;
+    Ok(Json(json!({ "job": job::start(agent, count, &by, force)? })))
+}
+
+#[derive(Deserialize)]
+struct Missed {
+    agent: PathBuf,
+    job: u32,
+    /// How many to pass over.
+    from: usize,
+}
+
+/// Some of the messages that the last act missed, each with the reason.
+async fn missed(State(site): Shared, Json(Missed { agent, job, from }): Json<Missed>) -> Answer {
+    let agent = find(&site, &agent)?;
+    let applied = lock(&agent.job).as_ref().and_then(|last| last.outcome(job));
+    let applied = applied.ok_or_else(|| "that act is not the last one any more".to_owned())?;
+    let rows = applied.misses().skip(from).take(10 * PAGE).map(|(uuid, why)| format!("{uuid}  {why}"));
+    Ok(Json(rows.collect()))
 }
 
 #[derive(Deserialize)]
@@ -194,5 +219,8 @@ async fn pause(State(site): Shared, Json(hold): Json<Hold>) -> Answer {
 
 async fn resume(State(site): Shared, Json(Hold { agent, notification, new_stream, reason }): Json<Hold>) -> Answer {
     let by = operator(&reason, new_stream)?;
-    ask(find(&site, &agent)?, move |agent| agent.fresh_client()?.resume(notification, new_stream, &by)).await
+    ask(find(&site, &agent)?, move |agent| {
+        agent.fresh_client()?.resume(notification, new_stream, &by, &agent.argument())
+    })
+    .await
 }

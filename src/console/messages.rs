@@ -1,5 +1,4 @@
-//! Finds a page of messages, or counts those that an act would touch. One request searches for a moment
-//! only, and says where the next should go on.
+//! Finds a page of messages. One request searches for a moment only, and says where the next should go on.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -10,17 +9,17 @@ use crate::agent::Client;
 use crate::dispatch::{Cursor, Listed, Selection};
 use crate::queue::{Filter, Position, QueueName};
 
-const MOMENT: Duration = Duration::from_millis(500);
+pub const MOMENT: Duration = Duration::from_millis(500);
 const LARGEST_PAGE: usize = 200;
 
 /// Some messages of one queue.
 #[derive(Deserialize)]
 pub struct Which {
     pub agent: PathBuf,
-    queue: QueueName,
-    filter: Filter,
+    pub queue: QueueName,
+    pub filter: Filter,
     #[serde(default)]
-    from: Position,
+    pub from: Position,
     until: Option<Position>,
 }
 
@@ -30,8 +29,6 @@ enum Purpose {
     List,
     /// One message, with its payload.
     Show,
-    /// Go on past `most`, counting.
-    Count,
 }
 
 #[derive(Deserialize)]
@@ -45,16 +42,15 @@ pub struct Search {
 #[derive(Default, Serialize)]
 pub struct Found {
     messages: Vec<Listed>,
-    count: u64,
     looked_at: usize,
     /// Where to go on, unless the queue has ended.
     next: Option<Position>,
-    /// An act that is given this leaves later messages alone.
+    /// The tail when the search began, for the request that goes on with it.
     until: Option<Position>,
 }
 
 impl Which {
-    pub fn selection(&self) -> Selection {
+    fn selection(&self) -> Selection {
         let cursor = Cursor { from: self.from, until: self.until, ..Cursor::default() };
         Selection { cursor, ..Selection::new(self.queue, self.filter.clone()) }
     }
@@ -63,31 +59,16 @@ impl Which {
 impl Search {
     pub fn run(&self, client: &mut Client<'_>) -> Result<Found, String> {
         let most = if self.purpose == Purpose::Show { 1 } else { self.most.clamp(1, LARGEST_PAGE) };
-        let (counts, selection) = (self.purpose == Purpose::Count, self.which.selection());
-        let mut found = self.walk(client, most, counts && !selection.is_whole_queue())?;
-        if counts && selection.is_whole_queue() && found.next.take().is_some() {
-            found.count = client.status()?.delivery.count(selection.queue);
-        }
-        Ok(found)
-    }
-
-    fn walk(&self, client: &mut Client<'_>, most: usize, counts: bool) -> Result<Found, String> {
         let (listed, with_payloads) = (most + 1, self.purpose == Purpose::Show);
-        let mut selection = Selection {
-            most: if counts { Selection::STEP } else { listed },
-            listed,
-            with_payloads,
-            ..self.which.selection()
-        };
+        let mut selection = Selection { most: listed, listed, with_payloads, ..self.which.selection() };
         let (mut found, mut first_step) = (Found::default(), None);
         for step in client.steps(&mut selection) {
             let step = step?;
             (found.next, found.until) = ((!step.done).then_some(step.cursor.from), step.cursor.until);
-            found.count += step.matched as u64;
             found.looked_at += step.looked_at;
             let mut listed = step.found.into_iter();
             found.messages.extend(listed.by_ref().take(most - found.messages.len()));
-            if let Some(beyond) = listed.next().filter(|_| !counts) {
+            if let Some(beyond) = listed.next() {
                 return Ok(Found { next: Some(beyond.position), ..found });
             }
             // Opening a stopped agent's queue may take longer than the moment, and is not counted.

@@ -6,6 +6,7 @@
 mod access;
 mod api;
 mod chart;
+mod counts;
 mod job;
 mod memo;
 mod messages;

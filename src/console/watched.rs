@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::chart::Chart;
+use super::counts::Counts;
 use super::job::Job;
 use super::memo::{Memo, Stamp, stamp};
 use crate::agent::{Client, Settings, Status, Tapped, Trouble};
@@ -32,6 +33,7 @@ pub struct Watched {
     /// Bounds the threads that may be waiting for this agent.
     pub readers: Arc<Semaphore>,
     pub job: Mutex<Option<Job>>,
+    pub counts: Mutex<Counts>,
     location: Mutex<Memo<Stamp, Result<Location, String>>>,
     settings: Mutex<Memo<Stamp, Option<Arc<Settings>>>>,
     values: Mutex<Memo<(), Values>>,
@@ -58,6 +60,7 @@ impl Watched {
             file,
             readers: Arc::new(Semaphore::new(MOST_READERS)),
             job: Mutex::default(),
+            counts: Mutex::default(),
             location: Mutex::new(Memo::new(REREAD, 1000)),
             settings: Mutex::new(Memo::new(REREAD, 1000)),
             // Listing its values costs the agent CPU, so it is asked for them a twentieth of the time at most.
@@ -87,6 +90,11 @@ impl Watched {
         self.client()
     }
 
+    /// How a command line names the agent.
+    pub fn argument(&self) -> String {
+        self.file.to_string_lossy().into()
+    }
+
     pub fn values(&self) -> Values {
         lock(&self.values).get((), || self.client()?.values().map(Arc::new))
     }
@@ -114,6 +122,7 @@ impl Watched {
     }
 
     pub fn note(&self, status: Result<Status, String>) {
+        lock(&self.counts).forget_old();
         let mut seen = lock(&self.seen);
         let now = Instant::now();
         seen.troubles = match &status {
@@ -151,7 +160,7 @@ impl Watched {
 }
 
 fn load(file: &Path) -> Option<Arc<Settings>> {
-    config::load(file).ok().map(|loaded| loaded.settings.into())
+    config::load_as_agent(file).map(Into::into)
 }
 
 /// Less what the troubles tell of, and the lines of the agent file that a refused reload quotes.

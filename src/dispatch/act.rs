@@ -2,15 +2,20 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tracing::info;
+use uuid::Uuid;
 
 use super::lane::State;
 use super::{Dispatch, Step};
 use crate::message::{Message, Route};
 use crate::mqtt::PacketId;
-use crate::queue::{Entry, Key, QueueName, Record, Shelf};
+use crate::queue::{Entry, Kept, Key, QueueName, Record, Shelf};
+
+/// How long a reroute holds back the messages behind one that the broker may hold. Its next try comes sooner.
+const HOLD_BACK: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verb {
@@ -54,6 +59,29 @@ pub struct Act {
     pub author: Author,
 }
 
+/// What an act did to one message.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fate {
+    Changed,
+    /// Handed back to its pipeline or join. If it is set aside again, that will bear `origin` as its uuid, or as
+    /// the id of its interchange.
+    InPipeline {
+        origin: Uuid,
+    },
+    /// It was already as the act would have left it.
+    Needless,
+    /// The broker may hold it.
+    Busy,
+    /// It would reach its new stream ahead of an earlier message that is busy.
+    Behind,
+    Refused(String),
+}
+
+/// Whether a message that is rerouted goes to the tail of the main queue.
+pub(super) fn loses_its_place(queue: QueueName, old: &Route, new: &Route) -> bool {
+    queue == QueueName::Main && (old.destination != new.destination || old.eoio != new.eoio)
+}
+
 /// Gives a queued message the route that the agent file now has.
 pub type Router<'a> = &'a dyn Fn(&Message) -> Result<Route, String>;
 
@@ -71,12 +99,14 @@ impl Dispatch {
         act: &Act,
         means: Means<'_>,
         queue: QueueName,
-        mut records: Vec<(Key, Record)>,
+        records: Vec<(Key, Record)>,
         step: &mut Step,
     ) {
         let is_routed =
             |it: &Record| it.kept.is_some() || (means.router)(&it.message).as_ref() == Ok(&it.message.route);
-        records.retain(|(_, it)| act.verb != Verb::Reroute || !is_routed(it));
+        let (routed, records): (Vec<_>, Vec<_>) =
+            records.into_iter().partition(|(_, it)| act.verb == Verb::Reroute && is_routed(it));
+        step.fates.extend(routed.iter().map(|(_, it)| (it.message.uuid, Fate::Needless)));
         let keys: BTreeSet<Key> = records.iter().map(|(key, _)| *key).collect();
         if act.verb != Verb::Retry && keys.iter().any(|&key| self.exchange_of(key).is_some()) {
             self.withdraw_unsent();
@@ -84,19 +114,24 @@ impl Dispatch {
         let before = step.cursor.changed;
         for (key, record) in records {
             let uuid = record.message.uuid;
-            if act.verb != Verb::Retry && !self.set_free(key, act.force, &keys) {
-                step.busy.push(uuid);
-                if act.verb == Verb::Reroute {
-                    // Those behind it must not reach their new stream first.
-                    step.done = true;
-                    break;
-                }
+            let moves = || {
+                let new = (means.router)(&record.message);
+                new.is_ok_and(|new| loses_its_place(queue, &record.message.route, &new))
+            };
+            let fate = if act.verb != Verb::Retry && !self.set_free(key, act.force, &keys) {
+                step.cursor.busy_lanes.extend(record.message.route.eoio.as_ref().map(|_| key.lane));
+                Fate::Busy
+            } else if act.verb == Verb::Reroute && step.cursor.busy_lanes.contains(&key.lane) && moves() {
+                // Otherwise a queue that is draining would always have a busy head, and all take the old route.
+                self.wait(key, HOLD_BACK);
+                Fate::Behind
             } else if let Some(record) = self.backlog.current(key, record) {
-                match self.apply(act.verb, means, queue, key, record) {
-                    Ok(changed) => step.cursor.changed += u64::from(changed),
-                    Err(reason) => step.refused.push((uuid, reason)),
-                }
-            }
+                self.apply(act.verb, means, queue, key, record).unwrap_or_else(Fate::Refused)
+            } else {
+                continue;
+            };
+            step.cursor.changed += u64::from(matches!(fate, Fate::Changed | Fate::InPipeline { .. }));
+            step.fates.push((uuid, fate));
         }
         if step.cursor.changed > before {
             step.cursor.entry = Some(self.record_act(step.cursor.entry, act.author.clone(), step.cursor.changed));
@@ -123,7 +158,10 @@ impl Dispatch {
         force
     }
 
-    /// Returns whether anything changed.
+    pub(super) fn is_in_pipeline(&self, key: Key) -> bool {
+        matches!(self.shelf_of(key), Some(Shelf::Batches | Shelf::Resubmitted))
+    }
+
     fn apply(
         &mut self,
         verb: Verb,
@@ -131,15 +169,24 @@ impl Dispatch {
         queue: QueueName,
         key: Key,
         old: Record,
-    ) -> Result<bool, String> {
+    ) -> Result<Fate, String> {
         match (verb, queue == QueueName::Main) {
-            _ if matches!(self.shelf_of(key), Some(Shelf::Batches | Shelf::Resubmitted)) => {
+            _ if self.is_in_pipeline(key) => {
                 return Err("it is on its way to the main queue".into());
             }
-            (Verb::Resubmit, false) if let Some(kept) = &old.kept => self.resubmit_kept(key, &old, kept, file)?,
+            (Verb::Resubmit, false) if let Some(kept) = &old.kept => {
+                self.resubmit_kept(key, &old, kept, file)?;
+                // A whole interchange may fail again in pieces, each with a new uuid.
+                let origin = match &**kept {
+                    Kept::SetAside(aside) if aside.interchange.lone.is_none() => aside.interchange.id,
+                    _ => old.message.uuid,
+                };
+                return Ok(Fate::InPipeline { origin });
+            }
             _ if file.is_some() => return Err("it is a message, and only a document can be corrected".into()),
-            (Verb::Retry, true) => return Ok(self.retry(key, old)),
-            (Verb::Skip, true) => {
+            (Verb::Retry, true) => return Ok(if self.retry(key, old) { Fate::Changed } else { Fate::Needless }),
+            (Verb::Skip, _) if self.shelf_of(key) == Some(Shelf::Skipped) => return Ok(Fate::Needless),
+            (Verb::Skip, _) => {
                 self.backlog.remove(key, &old);
                 self.backlog.shelve(Shelf::Skipped, Record { in_doubt: false, ..old });
             }
@@ -151,11 +198,11 @@ impl Dispatch {
                 self.requeue(key, &old, fresh)?;
             }
             (Verb::Delete, _) => self.unshelve(key, &old),
-            (Verb::Reroute, main) => self.reroute(key, &old, router(&old.message)?, main)?,
-            (Verb::Retry | Verb::Skip, false) => return Err("it is not in the main queue".into()),
+            (Verb::Reroute, _) => self.reroute(key, &old, router(&old.message)?, queue)?,
+            (Verb::Retry, false) => return Err("it is not in the main queue".into()),
             (Verb::Resubmit, true) => return Err("it is in the main queue already".into()),
         }
-        Ok(true)
+        Ok(Fate::Changed)
     }
 
     fn retry(&mut self, key: Key, record: Record) -> bool {
@@ -174,12 +221,11 @@ impl Dispatch {
         waited
     }
 
-    fn reroute(&mut self, key: Key, old: &Record, route: Route, in_main_queue: bool) -> Result<(), String> {
-        let was = &old.message.route;
-        let stays = !in_main_queue || (was.destination == route.destination && was.eoio == route.eoio);
+    fn reroute(&mut self, key: Key, old: &Record, route: Route, queue: QueueName) -> Result<(), String> {
+        let moves = loses_its_place(queue, &old.message.route, &route);
         let message = Arc::new(Message { route, ..(*old.message).clone() });
         let new = Record { message, attempts: 0, in_doubt: false, last_error: None, ..old.clone() };
-        if !stays {
+        if moves {
             return self.requeue(key, old, new);
         }
         self.backlog.replace(key, old.size(), new);

@@ -7,6 +7,7 @@
 mod act;
 mod backlog;
 mod bundle;
+mod census;
 mod claim;
 mod confirmations;
 mod envelope;
@@ -36,7 +37,8 @@ mod urgency;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use act::{Act, Author, Means, Verb};
+pub use act::{Act, Author, Fate, Means, Verb};
+pub use census::{Census, CensusStep, Place, Rerouting};
 pub use claim::Reach;
 pub use envelope::{Receipt, preview};
 pub use selection::{Cursor, Listed, Selection, Step};

@@ -1,5 +1,6 @@
 //! An operator's walk through a queue, a bounded step at a time.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -7,10 +8,10 @@ use uuid::Uuid;
 
 use super::envelope::{self, Delivery};
 use super::shelves::{self, Particulars};
-use super::{Act, Dispatch, Means};
+use super::{Act, Dispatch, Fate, Means};
 use crate::clock;
 use crate::message::Message;
-use crate::queue::{Filter, Found, Key, Position, QueueName, Record, Scan};
+use crate::queue::{Filter, Found, Key, LaneId, Position, QueueName, Record, Scan};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Selection {
@@ -22,6 +23,8 @@ pub struct Selection {
     /// How many of those a step lists. It only counts the rest.
     pub listed: usize,
     pub with_payloads: bool,
+    /// For a reroute, the checksum of the routes that its preview showed. With any others it is refused.
+    pub routing: Option<u32>,
 }
 
 impl Selection {
@@ -30,17 +33,20 @@ impl Selection {
 
     /// Lists every match, without its payload.
     pub fn new(queue: QueueName, filter: Filter) -> Self {
-        Self { queue, filter, cursor: Cursor::default(), most: Self::STEP, listed: Self::STEP, with_payloads: false }
-    }
-
-    /// Then the status knows how many it holds, and no walk need count them.
-    pub fn is_whole_queue(&self) -> bool {
-        self.filter == Filter::default() && (self.cursor.from, self.cursor.until) == (0, None)
+        Self {
+            queue,
+            filter,
+            cursor: Cursor::default(),
+            most: Self::STEP,
+            listed: Self::STEP,
+            with_payloads: false,
+            routing: None,
+        }
     }
 }
 
 /// How far a selection has got. Start from the default.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Cursor {
     pub from: Position,
     /// The tail when the first step was taken. What comes later is left alone.
@@ -48,6 +54,8 @@ pub struct Cursor {
     /// The act's line in the history, and the count in it.
     pub entry: Option<u64>,
     pub changed: u64,
+    /// The EOIO lanes in which the act has met a message that the broker may hold.
+    pub busy_lanes: BTreeSet<LaneId>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -55,10 +63,10 @@ pub struct Step {
     pub found: Vec<Listed>,
     pub looked_at: usize,
     pub matched: usize,
-    /// Messages that were left alone, because the broker may hold them.
-    pub busy: Vec<Uuid>,
-    /// Messages that the act cannot be applied to, and why.
-    pub refused: Vec<(Uuid, String)>,
+    /// What an act did to each match.
+    pub fates: Vec<(Uuid, Fate)>,
+    /// The tail before the step. What an act moves stands at or after it.
+    pub tail: Position,
     pub cursor: Cursor,
     pub done: bool,
 }
@@ -89,47 +97,66 @@ pub struct Listed {
 }
 
 impl Dispatch {
+    /// The lanes of one queue, or of all.
+    pub(super) fn lanes_in(&self, queue: Option<QueueName>) -> Vec<LaneId> {
+        let lanes = self.backlog.lanes().iter().filter(|(_, lane)| queue.is_none_or(|it| it == lane.kind().queue()));
+        lanes.map(|(&id, _)| id).collect()
+    }
+
+    pub(super) fn queue_of(&self, key: Key) -> Option<QueueName> {
+        Some(self.backlog.lanes().get(&key.lane)?.kind().queue())
+    }
+
     pub fn scan(&self, selection: &mut Selection) -> Scan {
-        let lanes = self.backlog.lanes().iter().filter(|(_, lane)| lane.kind().queue() == selection.queue);
         let until = *selection.cursor.until.get_or_insert(self.backlog.ledger().next_position);
         Scan {
-            lanes: lanes.map(|(&id, _)| id).collect(),
+            lanes: self.lanes_in(Some(selection.queue)),
             filter: selection.filter.clone(),
             positions: selection.cursor.from..until,
+            born_before: Position::MAX,
             most: selection.most,
         }
     }
 
     /// Lists what a scan found, or acts on it.
     pub fn step(&mut self, selection: &Selection, found: Found, act: Option<(&Act, Means<'_>)>) -> Step {
-        let cursor = Cursor { from: found.next.unwrap_or(selection.cursor.from), ..selection.cursor };
-        let mut step = Step { looked_at: found.looked_at, cursor, done: found.next.is_none(), ..Step::default() };
+        let cursor = Cursor { from: found.next.unwrap_or(selection.cursor.from), ..selection.cursor.clone() };
+        let mut step = Step {
+            looked_at: found.looked_at,
+            cursor,
+            done: found.next.is_none(),
+            tail: self.next_position(),
+            ..Step::default()
+        };
         let current = found.records.into_iter().filter_map(|(key, read)| Some((key, self.backlog.current(key, read)?)));
         let records: Vec<(Key, Record)> = current.collect();
         step.matched = records.len();
         match act {
             None => {
-                step.found =
-                    records.iter().take(selection.listed).map(|(key, it)| self.list(selection, *key, it)).collect()
+                step.found = records
+                    .iter()
+                    .take(selection.listed)
+                    .map(|(key, it)| self.list(selection.queue, *key, it, selection.with_payloads))
+                    .collect()
             }
             Some((act, means)) => self.apply_all(act, means, selection.queue, records, &mut step),
         }
         step
     }
 
-    fn list(&self, selection: &Selection, key: Key, record: &Record) -> Listed {
+    pub(super) fn list(&self, queue: QueueName, key: Key, record: &Record, with_payload: bool) -> Listed {
         let Message { uuid, notification, time, priority, route, .. } = &*record.message;
         let stream = self.backlog.stream(route).map(|stream| stream.id);
         let (particulars, payload) = match &record.kept {
-            Some(kept) => shelves::describe(notification, kept, selection.with_payloads),
+            Some(kept) => shelves::describe(notification, kept, with_payload),
             None => {
                 let delivery = Delivery { agent: &self.settings.agent, stream, receipts: None };
-                (Particulars::default(), selection.with_payloads.then(|| envelope::text(record, delivery)))
+                (Particulars::default(), with_payload.then(|| envelope::text(record, delivery)))
             }
         };
         Listed {
             uuid: *uuid,
-            queue: selection.queue,
+            queue,
             position: key.position,
             time: clock::label(*time),
             notification: notification.clone(),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -14,6 +15,7 @@ const MOST_BYTES_FOUND: u64 = 1 << 20;
 
 /// A message must meet every condition that is given.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Filter {
     pub uuids: BTreeSet<Uuid>,
     pub notification: Option<String>,
@@ -27,6 +29,20 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// A filter that cannot mean what it says would select other messages than its author thinks.
+    pub fn check(&self) -> Result<(), String> {
+        self.topic.as_deref().map_or(Ok(()), crate::mqtt::check_filter)?;
+        if [self.since, self.before].into_iter().flatten().any(|time| Timestamp::from_millisecond(time).is_err()) {
+            return Err("a time must be before the year 10000".into());
+        }
+        if self.since.zip(self.before).is_some_and(|(since, before)| since >= before) {
+            return Err(
+                "the filter's times are the wrong way round: no time is both since the one and before the other".into(),
+            );
+        }
+        Ok(())
+    }
+
     pub fn matches(&self, record: &Record) -> bool {
         let (message, route) = (&record.message, &record.message.route);
         (self.uuids.is_empty() || self.uuids.contains(&message.uuid))
@@ -39,11 +55,31 @@ impl Filter {
     }
 }
 
+/// As a command line would give it.
+impl std::fmt::Display for Filter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let time = |milliseconds: Option<i64>| Some(Timestamp::from_millisecond(milliseconds?).ok()?.to_string());
+        let options = [
+            ("--eoio=", self.eoio.map(|eoio| eoio.to_string())),
+            ("--notification ", self.notification.clone()),
+            ("--destination ", self.destination.clone()),
+            ("--topic ", self.topic.clone()),
+            ("--since ", time(self.since)),
+            ("--before ", time(self.before)),
+        ];
+        let options = options.into_iter().filter_map(|(option, value)| Some(format!("{option}{}", value?)));
+        let words: Vec<String> = self.uuids.iter().map(Uuid::to_string).chain(options).collect();
+        if words.is_empty() { f.write_str("--all") } else { f.write_str(&words.join(" ")) }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Scan {
     pub lanes: Vec<LaneId>,
     pub filter: Filter,
     pub positions: std::ops::Range<Position>,
+    /// Messages whose first position was this or later are passed over.
+    pub born_before: Position,
     pub most: usize,
 }
 
@@ -72,7 +108,7 @@ impl Scan {
                 break;
             }
             found.looked_at += 1;
-            if self.filter.matches(&record) {
+            if record.born < self.born_before && self.filter.matches(&record) {
                 bytes += record.size();
                 found.records.push((Key { lane, position }, record));
             }

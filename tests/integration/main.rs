@@ -1,5 +1,6 @@
 //! Tests of the real binary against real peers, in one program so that it is linked once.
 
+mod acts;
 mod config;
 mod console;
 mod delivery;

@@ -1,11 +1,12 @@
 //! An operator: one who meddles at random, and one who does what `status` asks for.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use plantpost::agent::Request;
+use plantpost::agent::{Applied, AskError, Count, Miss, Pursuit, Reply, Request};
 use plantpost::dispatch::{Act, Author, Selection, Verb};
 use plantpost::queue::{Filter, QueueName};
-use tokio::sync::oneshot;
+use tokio::sync::oneshot::{self, error::TryRecvError};
 use uuid::Uuid;
 
 use crate::world::World;
@@ -17,7 +18,8 @@ fn author() -> Author {
 impl World<'_> {
     pub fn meddle(&mut self) -> &'static str {
         let notification = [None, Some("edge"), Some("level"), Some("count")][self.random.usize(..4)].map(String::from);
-        let (verb, queue, name) = match self.random.u8(..12) {
+        let (verb, queue, name) = match self.random.u8(..15) {
+            12.. => return self.count_and_act(notification),
             0 => return self.ask(Request::Pause { notification, author: author() }, "pause"),
             1 | 2 => {
                 return self.ask(Request::Resume { notification: None, new_stream: false, author: author() }, "resume");
@@ -36,6 +38,94 @@ impl World<'_> {
         let force = self.scenario.loses_sessions && self.random.bool();
         self.act(verb, queue, uuids, force);
         name
+    }
+
+    /// Counts as a command does, lets the messages move on, and then acts on them.
+    fn count_and_act(&mut self, notification: Option<String>) -> &'static str {
+        const NAME: &str = "an act on what was counted";
+        let (verb, queue) = match self.random.u8(..4) {
+            0 => (Verb::Skip, QueueName::Main),
+            1 => (Verb::Delete, QueueName::Main),
+            2 => (Verb::Delete, QueueName::Failed),
+            _ => (Verb::Resubmit, QueueName::Failed),
+        };
+        let mut count = Count::new(verb, queue, Filter { notification, ..Filter::default() }, || 0);
+        while let Some(request) = count.request() {
+            let Some(reply) = self.answer(request) else { return NAME };
+            count.handle(reply).unwrap();
+        }
+        let counted = BTreeSet::from_iter(count.uuids());
+        assert_eq!(counted.len() as u64, count.total(), "a message was counted twice");
+        trace!("{verb:?} of what is counted in {queue}: {counted:?}");
+        self.hesitate(queue, &counted);
+
+        // The checker objects if the act touches any other message.
+        self.checker.act(verb, queue, &counted);
+        let mut pursuit = Pursuit::new(&mut count, Act { verb, force: false, author: author() }, None);
+        let error = self.pursue(&mut pursuit).err();
+        self.check_account(verb, counted, &pursuit.finish(&mut count, error));
+        NAME
+    }
+
+    /// Time passes, and another operator may move some of the messages.
+    fn hesitate(&mut self, queue: QueueName, counted: &BTreeSet<Uuid>) {
+        let verb = if queue == QueueName::Main { Verb::Skip } else { Verb::Resubmit };
+        let moved = counted.iter().copied().filter(|_| self.random.u8(..4) == 0).collect();
+        self.act(verb, queue, moved, false);
+        for _ in 0..self.random.u32(..400) {
+            self.wait_a_moment();
+        }
+    }
+
+    fn wait_a_moment(&mut self) {
+        if !self.take_a_turn() {
+            self.now = self.now.after(Duration::from_millis(10));
+            self.with_core(|_| ());
+        }
+    }
+
+    fn pursue(&mut self, pursuit: &mut Pursuit) -> Result<(), AskError> {
+        for round in 0..4 {
+            if round > 0 {
+                pursuit.begin_round();
+            }
+            while let Some(request) = pursuit.request() {
+                let reply = self.answer(request).ok_or(AskError::OutcomeUnknown("the agent has gone".into()))?;
+                pursuit.handle(reply).unwrap();
+            }
+            if pursuit.has_found_any() {
+                self.checker.tally.saw("an act that followed a message");
+            }
+        }
+        Ok(())
+    }
+
+    /// Each counted message is accounted for, and the committed rows bear the account out.
+    fn check_account(&mut self, verb: Verb, mut counted: BTreeSet<Uuid>, applied: &Applied) {
+        assert_eq!(applied.changed + applied.needless + applied.missed_count(), counted.len() as u64, "{applied:?}");
+        applied.misses().for_each(|(uuid, _)| assert!(counted.remove(&uuid), "{uuid} was not counted"));
+        let undelivered = QueueName::ALL.into_iter().filter(|queue| *queue != QueueName::Journal);
+        for (queue, uuid) in
+            undelivered.flat_map(|queue| self.checker.queued(queue).into_iter().map(move |it| (queue, it)))
+        {
+            let is_gone = applied.missed.get(&Miss::Gone).is_some_and(|gone| gone.contains(&uuid));
+            assert!(!is_gone, "{uuid} is said to be gone, and is in the {queue} queue");
+            let may_stay = verb == Verb::Resubmit || (verb == Verb::Skip && queue == QueueName::Failed);
+            assert!(may_stay || !counted.contains(&uuid), "{verb:?} passed over {uuid} in the {queue} queue");
+        }
+    }
+
+    /// `None` if the agent ends first.
+    fn answer(&mut self, request: Request) -> Option<Reply> {
+        let (asker, mut reply) = oneshot::channel();
+        self.with_core(|core| core.desk.handle_request(request, asker));
+        for _ in 0..100_000 {
+            match reply.try_recv() {
+                Err(TryRecvError::Empty) => self.wait_a_moment(),
+                outcome => return outcome.ok(),
+            }
+        }
+        panic!("the agent does not answer");
     }
 
     /// Does only what nothing but an operator can do.

@@ -1,21 +1,17 @@
 //! The `queue` commands that change the queue.
 
-use std::collections::BTreeSet;
-use std::io::{IsTerminal as _, Write as _};
+use std::io::{BufWriter, IsTerminal as _, Write as _};
 use std::path::{Path, PathBuf};
 
 use base64::Engine as _;
-use uuid::Uuid;
 
 use super::look;
-use super::select::{Progress, Select, walk};
-use crate::agent::{Applied, Client};
+use super::select::{Progress, Select};
+use crate::agent::{Applied, Client, Count};
 use crate::cli::{Failure, Outcome, agent_file, operator, output};
-use crate::dispatch::{Selection, Verb};
+use crate::dispatch::Verb;
 use crate::queue::QueueName;
-use crate::words;
-
-const PREVIEWED: usize = 5;
+use crate::{config, words};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,20 +37,6 @@ pub struct ResubmitArgs {
     pub file: Option<PathBuf>,
 }
 
-fn said_when_done(verb: Verb) -> &'static str {
-    match verb {
-        Verb::Retry => "Ended the wait of",
-        Verb::Resubmit => "Resubmitted",
-        Verb::Skip => "Moved to the failed queue:",
-        Verb::Delete => "Deleted",
-        Verb::Reroute => "Rerouted",
-    }
-}
-
-fn messages(count: u64) -> String {
-    words::count(count, "message")
-}
-
 pub fn run(verb: Verb, Args { mut select, reason, yes, force }: Args, file: Option<&Path>) -> Outcome {
     let copy = file.map(read_copy).transpose()?;
     let (name, queues) = (verb.name(), Vec::from_iter(QueueName::ALL.into_iter().filter(|&it| verb.works_in(it))));
@@ -67,40 +49,30 @@ pub fn run(verb: Verb, Args { mut select, reason, yes, force }: Args, file: Opti
     if !select.is_given() {
         select_what_blocks(verb, &mut client, &mut select)?;
     }
-    if verb == Verb::Reroute && operator::status(&mut client)?.pid.is_none() {
-        agent_file::load(&select.agent)?;
-    }
-    let mut selections: Vec<_> =
-        select.queues(&queues).into_iter().map(|it| Selection::new(it, select.filter())).collect();
+    let counts = count(verb, &mut client, &select, &queues)?;
+    let total: u64 = counts.iter().map(Count::total).sum();
     let is_destructive = force || verb != Verb::Retry;
-    let count = if is_destructive || !select.uuids.is_empty() {
-        preview(&mut client, &name, &select, &mut selections)?
-    } else {
-        0
-    };
-    if copy.is_some() && count != 1 {
-        return Err(Failure::general(format!("--file corrects one document or interchange, and {count} are selected")));
+    if is_destructive || !select.uuids.is_empty() {
+        counts.iter().try_for_each(preview)?;
     }
-    if count > 0 {
+    if copy.is_some() && total != 1 {
+        return Err(Failure::general(format!("--file corrects one document or interchange, and {total} are selected")));
+    }
+    if total > 0 {
         client.release();
         confirm(is_destructive && !yes)?;
     }
-    let (by, mut changed, mut left) = (operator::this_user(reason), 0, Vec::new());
-    for selection in selections {
-        let (mut act, mut progress) = (by.act(verb, &selection, force), Progress::start());
+    let (by, mut shortfalls) = (operator::this_user(reason), Vec::new());
+    for mut count in counts {
+        let (mut act, mut progress) = (by.act(&count, force), Progress::start());
         act.author.what.extend(file.map(|file| format!(" --file {}", file.display())));
-        let show = |so_far: &Applied| progress.show(so_far.looked_at, Some(so_far.changed));
-        let applied = client.apply(selection, &act, copy.as_deref(), show).map_err(Failure::general)?;
-        changed += applied.changed;
-        left.extend(left_alone(verb, applied));
+        let show = move |so_far: &Applied| progress.show(so_far.looked_at, Some(so_far.changed));
+        let applied = client.apply(&mut count, act, copy.clone(), show);
+        shortfalls.extend(applied.shortfalls(&select.agent.to_string_lossy()).iter().map(|it| output::printable(it)));
+        // A reader that has gone must neither end the act, nor turn its shortfalls into a success.
+        _ = report(&applied);
     }
-    writeln!(std::io::stdout(), "{} {}.", said_when_done(verb), messages(changed))?;
-    if verb == Verb::Reroute && changed == 0 && left.is_empty() && client.is_running() {
-        eprintln!(
-            "A running agent uses the file that it last loaded. If you have changed that, reload the agent first."
-        );
-    }
-    if left.is_empty() { Ok(()) } else { Err(Failure::general(left.join("\n"))) }
+    if shortfalls.is_empty() { Ok(()) } else { Err(Failure::general(shortfalls.join("\n"))) }
 }
 
 /// In Base64.
@@ -125,41 +97,49 @@ fn select_what_blocks(verb: Verb, client: &mut Client<'_>, select: &mut Select) 
     }
 }
 
-/// Says what the act will touch, and keeps it from touching what comes later. Returns how much that is.
-fn preview(
-    client: &mut Client<'_>,
-    name: &str,
-    select: &Select,
-    selections: &mut Vec<Selection>,
-) -> Result<u64, Failure> {
-    let mut unfound: BTreeSet<Uuid> = select.uuids.iter().copied().collect();
-    let (mut kept, mut total) = (Vec::new(), 0);
-    for mut selection in selections.drain(..) {
-        if !select.uuids.is_empty() && unfound.is_empty() {
-            break;
+/// One count for each queue that has any of the messages.
+fn count(verb: Verb, client: &mut Client<'_>, select: &Select, queues: &[QueueName]) -> Result<Vec<Count>, Failure> {
+    let file = agent_file::resolve(&select.agent)?;
+    if verb == Verb::Reroute && operator::status(client)?.pid.is_none() && config::load_as_agent(&file).is_none() {
+        agent_file::load(&file)?;
+    }
+    let (mut counts, mut filter) = (Vec::new(), select.filter());
+    for queue in select.queues(queues) {
+        let (mut count, mut progress) =
+            (Count::new(verb, queue, filter.clone(), || config::checksum(&file)), Progress::start());
+        let show = |so_far: &Count| {
+            progress.show(so_far.looked_at, None);
+            true
+        };
+        client.count(&mut count, show).map_err(Failure::general)?;
+        filter.uuids.clone_from(&count.unfound);
+        if select.uuids.is_empty() || count.total() + count.needless > 0 {
+            counts.push(count);
         }
-        let (mut count, mut shown, is_whole) = (0, Vec::new(), selection.is_whole_queue());
-        selection.listed = PREVIEWED.max(select.uuids.len());
-        walk(client, &mut selection, |step| {
-            count += step.matched as u64;
-            step.found.iter().for_each(|listed| _ = unfound.remove(&listed.uuid));
-            shown.extend(step.found.into_iter().take(PREVIEWED - shown.len()));
-            Ok(!is_whole)
-        })?;
-        if is_whole {
-            count = operator::status(client)?.delivery.count(selection.queue);
-        }
-        if let Some(first) = shown.first() {
-            let part = if count > shown.len() as u64 { ", beginning with" } else { "" };
-            writeln!(std::io::stdout(), "To {name}: {} in the {} queue{part}", messages(count), selection.queue)?;
-            look::table(&shown)?;
-            selection.cursor.from = first.position;
-            kept.push(selection);
-            total += count;
+        if filter.uuids.is_empty() {
+            return Ok(counts);
         }
     }
-    *selections = kept;
-    if unfound.is_empty() { Ok(total) } else { Err(look::missing(unfound.iter())) }
+    Err(look::missing(filter.uuids.iter()))
+}
+
+/// Says what the act will touch.
+fn preview(count: &Count) -> Outcome {
+    if count.total() == 0 {
+        return Ok(());
+    }
+    let (mut out, messages) = (std::io::stdout(), words::count(count.total(), "message"));
+    if let Some(conditions) = count.conditions() {
+        writeln!(out, "Filter: {}", output::printable(&conditions))?;
+    }
+    let part = if count.total() > count.shown.len() as u64 { ", beginning with" } else { "" };
+    writeln!(out, "To {}: {messages} in the {} queue{part}", count.verb.name(), count.queue)?;
+    look::table(&count.shown)?;
+    if count.verb == Verb::Reroute {
+        output::table(&["MESSAGES", "OLD ROUTE", "NEW ROUTE"], &count.routes.rows())?;
+        count.routes.notes().iter().try_for_each(|note| writeln!(out, "{note}"))?;
+    }
+    Ok(())
 }
 
 fn confirm(wanted: bool) -> Outcome {
@@ -169,16 +149,10 @@ fn confirm(wanted: bool) -> Outcome {
     Err(Failure::general("Nothing was changed."))
 }
 
-/// Why some messages did not change.
-fn left_alone(verb: Verb, Applied { busy, refused, first_refusal, .. }: Applied) -> impl Iterator<Item = String> {
-    let refusal = first_refusal
-        .map(|(uuid, why)| output::printable(&format!("Left alone: {}, such as {uuid}: {why}", messages(refused))));
-    refusal.into_iter().chain((busy > 0).then(|| {
-        format!(
-            "Left alone: {} that the broker may hold{}. Let the agent reach the broker and try again, or add \
-             --force to abandon the session, which puts its other open exchanges in doubt.",
-            messages(busy),
-            if verb == Verb::Reroute { ", and those behind it" } else { "" },
-        )
-    }))
+/// Names each message that was missed, on standard error, and then says what was done.
+fn report(applied: &Applied) -> std::io::Result<()> {
+    let mut errors = BufWriter::new(std::io::stderr().lock());
+    applied.misses().try_for_each(|(uuid, why)| writeln!(errors, "{uuid}  {}", output::printable(&why)))?;
+    errors.flush()?;
+    applied.done().map_or(Ok(()), |done| writeln!(std::io::stdout(), "{done}"))
 }

@@ -2,15 +2,17 @@
 
 import { button, facts, h, table } from "./dom.js";
 import { capital, counted, indented, number, prose, time } from "./format.js";
-import { Fetched, ask, changing, mayAct, search, state } from "./state.js";
+import { Fetched, Silence, ask, changing, mayAct, search, state } from "./state.js";
 
 const EFFECTS = {
-  Retry: ["Waiting ends, and delivery is tried at once. A message that is in doubt is sent again.", "Ended the wait of"],
-  Resubmit: ["Resubmitted messages go to the end of the main queue, and are delivered from there.", "Resubmitted"],
-  Skip: ["Skipped messages move to the failed queue, and are not sent unless someone resubmits them. The consumer sees a gap in an EOIO stream.", "Skipped"],
-  Reroute: ["Messages take the destination, topic and QoS that the agent file now has. A running agent goes by the file that it last loaded.", "Rerouted"],
-  Delete: ["Deleted messages cannot be brought back.", "Deleted"],
+  Retry: "Waiting ends, and delivery is tried at once. A message that is in doubt is sent again.",
+  Resubmit: "Resubmitted messages go to the end of the main queue, and are delivered from there.",
+  Skip: "Skipped messages move to the failed queue, and are not sent unless someone resubmits them. The consumer sees a gap in an EOIO stream.",
+  Reroute: "Messages take the destination, topic and QoS that the agent file now has.",
+  Delete: "Deleted messages cannot be brought back.",
 };
+
+const UNKNOWN = "The outcome is not known, because the console does not answer. The history shows what was done.";
 
 const LABELS = { uuid: "UUID", qos: "QoS", eoio: "EOIO" };
 
@@ -56,16 +58,16 @@ export function show(which) {
   fetched.load((ask) => search(ask, { ...which, purpose: "show", most: 1 }));
 }
 
-/** The frame of every action: a reason, and one button that does it. */
+/** The frame of every action: a reason, and one button that does it. What fell short stays until it is closed. */
 function confirmation(dialog, { title, body, label, isReady = true, needsReason, isDangerous, carryOut }) {
   const onsubmit = async (event) => {
     event.preventDefault();
-    Object.assign(dialog, { isWorking: true, error: null });
+    Object.assign(dialog, { isWorking: true, errors: [], missed: null });
     state.render();
-    await carryOut().catch((error) => (dialog.error = error.message));
+    await carryOut().catch((error) => dialog.errors.push(error instanceof Silence ? UNKNOWN : error.message));
     dialog.isWorking = false;
-    if (state.dialog === dialog && !dialog.error) closeDialog();
-    else if (state.dialog !== dialog && dialog.error) notify(capital(dialog.error));
+    if (dialog.errors.length) state.dialog = dialog;
+    else if (state.dialog === dialog) closeDialog();
     state.onChange();
     state.render();
   };
@@ -78,62 +80,86 @@ function confirmation(dialog, { title, body, label, isReady = true, needsReason,
     h("div", body),
     h("label.field", `Reason, for the history${needsReason ? "" : " (optional)"}`,
       h("input", { name: "reason", value: dialog.reason, oninput, maxlength: 1000, autocomplete: "off", autofocus: true })),
-    h("div", { role: "alert" }, dialog.error && h("p.error", prose(dialog.error))),
-    h("footer", button(dialog.isWorking ? "Hide" : "Cancel", closeDialog),
+    h("div", { role: "alert" }, dialog.errors?.map((error) => h("p.error", prose(error)))),
+    h("div", dialog.missed && missedList(dialog)),
+    h("footer", button(dialog.isWorking ? "Hide" : dialog.errors?.length ? "Close" : "Cancel", closeDialog),
       h("button.primary", { type: "submit", class: isDangerous && "danger", disabled }, dialog.isWorking ? "Working…" : label)),
   );
 }
 
 export function act(verb, which) {
   open((dialog) => confirmation(dialog, describeAct(dialog, verb, which)));
-  const seen = changing((found) => (state.dialog.found = found));
-  fetched.load((ask) => search(ask, { ...which, purpose: "count", most: 5 }, seen));
+  const { dialog } = state;
+  fetched.load(async (ask) => {
+    do {
+      dialog.found = await ask("count", { ...which, verb, id: dialog.found?.id });
+      state.render();
+    } while (!dialog.found.done);
+  });
 }
 
 function describeAct(dialog, verb, which) {
   const { found } = dialog;
-  const amount = found && `${found.next === null ? "" : "at least "}${counted(found.count, "message")}`;
+  const amount = found && `${found.done ? "" : "at least "}${counted(found.count, "message")}`;
   const columns = [["Time", "", (it) => time(it.time)], ["Notification", "", (it) => it.notification], ["Topic", "mono", (it) => it.topic], ["Seq", "number", (it) => it.seq]];
+  const routeColumns = [["Messages", "number", (it) => it[0]], ["Old route", "text", (it) => it[1]], ["New route", "text", (it) => it[2]]];
   const place = `in the ${which.queue} queue of ${state.view.agents.find((it) => it.file === which.agent)?.name}`;
-  const more = found?.count > found?.messages.length ? ", beginning with these" : "";
+  const more = found?.messages.length > 0 && found.count > found.messages.length ? ", beginning with these" : "";
+  const isWhole = !found?.filter && which.filter.uuids.length === 0;
   const onforce = changing((event) => (dialog.force = event.target.checked));
+  const preview = () => [
+    isWhole ? h("p", "No filter: this is the whole queue.") : found.filter && h("p", "Filter: ", h("code", found.filter)),
+    found.count > 0
+      ? [h("p.quiet", `This touches ${amount} ${place}${more}. Later ones are left alone.`), found.messages.length > 0 && table(columns, found.messages)]
+      : h("p.quiet", found.done ? `There is no message to ${verb.toLowerCase()} ${place}.` : "Counting…"),
+    found.needless > 0 && h("p.quiet", `Not counted: ${counted(found.needless, "message")} whose route is right already.`),
+    found.done && found.unfound > 0 && h("p.quiet", `Not counted: ${number(found.unfound)} that you chose, which left that queue first.`),
+    !dialog.hasRun && found.routes.length > 0 && [table(routeColumns, found.routes), found.notes.map((note) => h("p", prose(note)))],
+  ];
+  const isOver = dialog.hasRun && !found.count;
   return {
     title: found?.count ? `${verb} ${amount}?` : verb,
-    body: [
-      h("p", EFFECTS[verb][0]),
-      fetched.error && h("p.error", prose(fetched.error)),
-      found?.count
-        ? [h("p.quiet", `This touches ${amount} ${place}${more}. Later ones are left alone.`), table(columns, found.messages)]
-        : h("p.quiet", fetched.isBusy || !found ? "Counting…" : `There is no such message ${place} any more.`),
+    body: !isOver && [
+      h("p", EFFECTS[verb]),
+      fetched.error ? h("p.error", prose(fetched.error)) : found ? preview() : h("p.quiet", "Counting…"),
       dialog.mayForce && h("label.check", h("input", { type: "checkbox", checked: !!dialog.force, oninput: onforce }),
-        "Abandon the session with the broker. Its other open exchanges are then in doubt."),
+        "Abandon the session with the broker, as --force does. Its other open exchanges are then in doubt."),
     ],
     label: verb,
-    isReady: found?.count > 0,
+    isReady: !!found?.done && found.count > 0,
     needsReason: verb !== "Retry",
     isDangerous: verb === "Skip" || verb === "Delete",
-    carryOut: () => runJob(dialog, verb, { ...which, from: found.messages[0].position, until: found.until }),
+    carryOut: () => runJob(dialog, verb, which),
   };
 }
 
 async function runJob(dialog, verb, which) {
-  fetched.clear();
-  const { job: id } = await ask("act", { ...which, verb, force: !!dialog.force, reason: dialog.reason });
+  const { agent } = which;
+  const { job: id } = await ask("act", { agent, count: dialog.found.id, force: !!dialog.force, reason: dialog.reason });
   let job;
   do {
     await new Promise((resolve) => setTimeout(resolve, 200));
-    job = (await ask("view", {})).agents.find((it) => it.file === which.agent)?.job;
-    if (job?.id !== id) throw new Error("how it ended is not known here; see the history");
+    job = (await ask("view", {})).agents.find((it) => it.file === agent)?.job;
+    if (job?.id !== id) throw new Error("The outcome is not known here. The history shows what was done.");
   } while (!job.done);
-  const done = `${EFFECTS[verb][1]} ${counted(job.changed, "message")}.`;
-  const left = [
-    job.error && `${capital(job.error)}.`,
-    job.refused && `Left alone: ${number(job.refused)}, because ${job.first_refusal[1]}.`,
-    job.busy && `Left alone: ${number(job.busy)} that the broker may hold. Let the agent reach the broker and try again.`,
-  ].filter(Boolean);
-  dialog.mayForce = job.busy > 0;
-  if (left.length) throw new Error([done, ...left].join(" "));
-  notify(done);
+  if (job.shortfalls.length === 0) return notify(job.said);
+  dialog.errors.push(...[job.said, ...job.shortfalls].filter(Boolean));
+  Object.assign(dialog, { hasRun: true, mayForce: job.may_force, missed: job.missed > 0 && { agent, job: id, total: job.missed, rows: [] } });
+  // The count now holds only the messages that another try could reach.
+  dialog.found = await ask("count", { ...which, verb, id: dialog.found.id }).catch(() => ({ ...dialog.found, count: 0 }));
+  if (dialog.missed) await listMoreMissed(dialog);
+}
+
+async function listMoreMissed({ missed, errors }) {
+  const { agent, job, rows } = missed;
+  const from = rows.length;
+  await ask("missed", { agent, job, from }).then((more) => rows.splice(from, more.length, ...more), (error) => errors.push(error.message));
+  state.render();
+}
+
+function missedList(dialog) {
+  const { rows, total } = dialog.missed;
+  return [h("pre.payload", rows.join("\n")), rows.length < total && button(`List more of the ${number(total)}`, () => listMoreMissed(dialog))];
 }
 
 const scope = (notification) => (notification ? `delivery of ${notification}` : "delivery");
@@ -170,8 +196,8 @@ export function resume({ name, file }, notification = null, new_stream = false) 
       needsReason: new_stream,
       isDangerous: new_stream,
       carryOut: async () => {
-        await ask("resume", { agent: file, notification, new_stream, reason: dialog.reason });
-        notify(`${capital(scope(notification))} is resumed.`);
+        const lines = await ask("resume", { agent: file, notification, new_stream, reason: dialog.reason });
+        notify(lines.map((line) => `${capital(line).replaceAll("`", "")}.`).join(" "));
       },
     }),
   );

@@ -16,8 +16,10 @@ const FIELDS = [
 ];
 
 const fetched = new Fetched();
-/** What is typed in the form, and the filter that the list was fetched with. */
-let typed, filter;
+/** What is typed in the form, and what stood there when it was last applied. */
+let typed, applied;
+/** The filter that the list was fetched with, or why what was applied is none. */
+let filter, fault;
 /** Where each page up to this one starts. */
 let starts;
 /** What a search that is under way has found. */
@@ -31,6 +33,7 @@ const these = (messages) => ({ ...which({ uuids: messages.map((it) => it.uuid) }
 function load() {
   fetched.clear();
   [chosen, partial] = [new Set(), null];
+  if (fault) return;
   const seen = changing((found) => (partial = found));
   fetched.load((ask) => search(ask, { ...which(filter, starts.at(-1)), purpose: "list", most: PAGE }, seen));
 }
@@ -40,9 +43,15 @@ function applyFilter() {
   const moment = (name) => (typed[name] ? Date.parse(typed[name]) : undefined);
   filter = { uuids: text("uuid") ? [text("uuid")] : [], since: moment("since"), before: moment("before") };
   for (const name of ["notification", "destination", "topic"]) filter[name] = text(name);
-  starts = [0];
+  // JSON would turn a time that cannot be read into null, which means no limit at all.
+  const unread = FIELDS.find(([name]) => Number.isNaN(filter[name]));
+  fault = unread && `${unread[1]}: ${typed[unread[0]]} is not a time. A year has four digits.`;
+  [applied, starts] = [{ ...typed }, [0]];
   load();
 }
+
+/** A date that is only partly typed has no value, and shows only in its field's validity. */
+const isEdited = () => FIELDS.some(([name]) => (typed[name] ?? "") !== (applied[name] ?? "")) || !!document.querySelector(".filters :invalid");
 
 function start() {
   [typed, showsFilters] = [{}, false];
@@ -51,7 +60,7 @@ function start() {
 
 function filters() {
   const field = ([name, label, attributes]) =>
-    h("label.field", label, h("input", { name, value: typed[name] ?? "", oninput: (event) => (typed[name] = event.target.value), ...attributes }));
+    h("label.field", label, h("input", { name, value: typed[name] ?? "", oninput: changing((event) => (typed[name] = event.target.value)), ...attributes }));
   const onsubmit = changing((event) => (event.preventDefault(), applyFilter()));
   return h("form.filters", { onsubmit }, FIELDS.map(field), h("div.buttons", h("button", "Apply"), button("Clear", changing(start))));
 }
@@ -76,6 +85,7 @@ function list(messages) {
 }
 
 function results() {
+  if (fault) return h("p.empty.error", fault);
   if (fetched.error) return [h("p.empty.error", prose(fetched.error)), h("div.bar", button("Try again", changing(load)))];
   if (!fetched.data) {
     const progress = partial ? `Searching… ${counted(partial.looked_at, "message")} looked at.` : "Loading…";
@@ -86,9 +96,10 @@ function results() {
   const isFiltered = Object.values(filter).flat().some((value) => value !== undefined);
   const actions = picked.length
     ? actionButtons(these(picked), (verb) => `${verb} ${picked.length}`)
-    : actionButtons(which(filter), (verb) => `${verb} ${isFiltered ? "matches" : "all"}`);
+    : actionButtons(which(filter), (verb) => `${verb} ${isFiltered ? "matches" : "all"}`, { disabled: isEdited() });
   const turn = (label, change, disabled) => button(label, changing(() => (change(), load())), { disabled });
   return [
+    h("div", isEdited() && h("p.empty", "The filter was changed and not applied. The list still goes by the old one.")),
     h("div.bar", h("div.buttons", messages.length > 0 && actions),
       h("div.buttons", turn("Refresh", () => {}), (starts.length > 1 || next !== null) && [
         turn("Previous", () => starts.pop(), starts.length === 1), h("span.quiet", `Page ${starts.length}`), turn("Next", () => starts.push(next), next === null)])),

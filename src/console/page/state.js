@@ -29,11 +29,16 @@ export const link = (route) => "#" + new URLSearchParams(route);
 /** Returns a handler that makes `change` and draws the page again. */
 export const changing = (change) => (event) => (change(event), state.render());
 
+/** A request that may or may not have reached the console. */
+export class Silence extends Error {
+  message = "the console does not answer";
+}
+
 export async function ask(path, body, signal) {
   const { token } = state;
   const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
   const response = await fetch(`api/${path}`, { method: "POST", headers, body: JSON.stringify(body), signal }).catch(
-    (error) => Promise.reject(signal?.reason?.name === "AbortError" ? error : new Error("the console does not answer")),
+    (error) => Promise.reject(signal?.reason?.name === "AbortError" ? error : new Silence()),
   );
   if (response.status === 401 && token === state.token) {
     setToken(null);
@@ -73,16 +78,15 @@ export class Fetched {
   }
 }
 
-/** Searches until `most` messages are found or the queue ends; to count, until it ends. `seen` hears of each part. */
+/** Searches until `most` messages are found or the queue ends. `seen` hears of each part. */
 export async function search(ask, request, seen = () => {}) {
-  const all = { messages: [], count: 0, looked_at: 0, next: request.from ?? 0, until: request.until };
+  const all = { messages: [], looked_at: 0, next: request.from ?? 0, until: request.until };
   do {
     const most = request.most - all.messages.length;
     const part = await ask("messages", { ...request, from: all.next, until: all.until, most });
     all.messages.push(...part.messages.slice(0, most));
-    Object.assign(all, { count: all.count + part.count, looked_at: all.looked_at + part.looked_at });
-    Object.assign(all, { next: part.next, until: part.until });
+    Object.assign(all, { looked_at: all.looked_at + part.looked_at, next: part.next, until: part.until });
     seen(all);
-  } while (all.next !== null && (request.purpose === "count" || all.messages.length < request.most));
+  } while (all.next !== null && all.messages.length < request.most);
   return all;
 }

@@ -12,18 +12,25 @@ fn nothing_is_told_without_a_token_and_nothing_is_changed_by_a_viewer() {
     let mut line = Line::new("");
     let _running = line.blocked(&["scrap"]);
     let mut console = Console::start(&[line.agent.folder()]);
-    let body = whole(&line.agent, "main", json!({ "verb": "Delete", "reason": "why", "purpose": "list", "most": 5 }));
+    let count = console.operator.count(&line.agent, "Delete", json!({ "uuids": [] }))["id"].take();
+    let body =
+        json!({ "verb": "Delete", "count": count, "reason": "why", "purpose": "list", "most": 5, "job": 0, "from": 0 });
+    let body = whole(&line.agent, "main", body);
     let (port, token) = (console.operator.port, console.operator.token.clone());
 
-    for name in ["view", "values", "history", "messages", "act", "pause", "resume"] {
+    for name in ["view", "values", "history", "messages", "missed", "count", "act", "pause", "resume"] {
         for wrong in [String::new(), token[1..].into(), format!("{token}x")] {
             assert_eq!(Site { port, token: wrong }.post(name, &body, &[]).status, 401, "{name}");
         }
         assert_eq!(http::request(port, &format!("POST /api/{name}"), &[], "{}").unwrap().status, 401);
-        let expected = if ["act", "pause", "resume"].contains(&name) { 403 } else { 200 };
+        let expected = match name {
+            "count" | "act" | "pause" | "resume" => 403,
+            "missed" => 409,
+            _ => 200,
+        };
         assert_eq!(console.viewer.post(name, &body, &[]).status, expected, "{name}");
     }
-    let unexplained = whole(&line.agent, "main", json!({ "verb": "Delete", "reason": " " }));
+    let unexplained = whole(&line.agent, "main", json!({ "count": count, "reason": " " }));
     assert_eq!(console.operator.post("act", &unexplained, &[]).status, 400);
     assert_eq!(line.agent.list("main").len(), 1);
     assert_eq!(line.agent.ask("queue history --json").ok(), "");

@@ -23,11 +23,11 @@ fn a_killed_agents_queue_is_paged_filtered_and_changed_and_the_agent_can_start_m
     let second = find(json!({ "purpose": "list", "most": 3, "from": first["next"] }));
     assert_eq!([topics(&first), topics(&second)].concat(), ["plant/a", "plant/b", "plant/c", "plant/d", "plant/e"]);
     assert!(second["next"].is_null() && first["messages"][0]["payload"].is_null());
-    let counted = find(json!({ "purpose": "count", "most": 2 }));
-    assert_eq!((topics(&counted).len(), &counted["count"]), (2, &json!(5)));
+    let counted = site.count(agent, "Delete", json!({ "uuids": [] }));
+    assert_eq!((topics(&counted).len(), &counted["count"]), (5, &json!(5)));
 
-    let order = json!({ "verb": "Delete", "reason": "a double", "filter": { "uuids": [], "topic": "+/d" } });
-    assert_eq!(site.act(agent, whole(agent, "main", order))["changed"], 1);
+    let double = site.count(agent, "Delete", json!({ "uuids": [], "topic": "+/d" }));
+    assert_eq!(site.act(agent, &double, false)["changed"], 1);
     let entry = agent.ask("queue history --json").json_lines().remove(0);
     assert_eq!([&entry["who"], &entry["what"]], ["console (operator)", "delete --topic +/d in main"]);
     agent.ask("queue delete --topic +/e --yes").ok();
@@ -36,9 +36,9 @@ fn a_killed_agents_queue_is_paged_filtered_and_changed_and_the_agent_can_start_m
     line.set_serial("later");
     let _running = agent.start();
     site.wait_for_agent(agent, "the start", |it| it["state"] == "running" && it["queued"] == 4);
-    let order = json!({ "verb": "Delete", "reason": "all that was shown", "force": true, "until": counted["until"] });
     site.get("pause", json!({ "agent": agent.file(), "reason": "to look" }));
-    assert_eq!(site.act(agent, whole(agent, "main", order))["changed"], 3);
+    let job = site.act(agent, &counted, true);
+    assert_eq!([&job["changed"], &job["missed"]], [3, 2]);
     assert_eq!(topics(&find(json!({ "purpose": "list", "most": 9 }))), ["plant/later"]);
 }
 

@@ -1,6 +1,7 @@
 //! The console, over HTTP and in Chromium, and the metrics.
 
 mod access;
+mod acts;
 mod agents;
 mod browser;
 mod metrics;
@@ -46,9 +47,16 @@ impl Site {
         wait_for(what, || Some(self.get("view", json!({ "agent": agent.file() }))["agent"].take()).filter(&holds))
     }
 
+    /// Counts what `verb` would touch in the main queue.
+    #[track_caller]
+    fn count(&self, agent: &Agent, verb: &str, filter: Value) -> Value {
+        self.get("count", whole(agent, "main", json!({ "verb": verb, "filter": filter })))
+    }
+
     /// Returns the job once it is done.
     #[track_caller]
-    fn act(&self, agent: &Agent, order: Value) -> Value {
+    fn act(&self, agent: &Agent, count: &Value, force: bool) -> Value {
+        let order = json!({ "agent": agent.file(), "count": count["id"], "reason": "a test", "force": force });
         let id = self.get("act", order)["job"].take();
         self.wait_for_agent(agent, "the act", |it| it["job"]["id"] == id && it["job"]["done"] == true)["job"].take()
     }

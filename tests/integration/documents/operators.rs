@@ -51,7 +51,8 @@ fn suspended_documents_go_through_todays_pipeline_alone() {
         );
         assert!(agent.ask(&format!("queue show {}", uuid(bad))).ok().contains("\"serial\" is a required property"));
 
-        agent.ask("queue resubmit --queue suspended --all").ok();
+        let ran = agent.ask("queue resubmit --queue suspended --all");
+        assert!(ran.err.contains("Failed again: 1 document") && ran.err.starts_with(uuid(bad)), "{ran:?}");
         wait_for_queues(&agent, json!({"main": 4, "suspended": 1}));
         let copy = agent.folder().join("copy.xml");
         std::fs::write(&copy, "<Result serial='009' torque='5'/>").unwrap();
