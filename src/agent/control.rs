@@ -9,16 +9,20 @@ use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::broadcast::{self, error::RecvError};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 use super::desk::Asker;
-use super::tap::Sample;
+use super::tap::{Sample, Shared};
 use super::{Reply, Request, Tapped};
 use crate::queue::Folder;
 
 pub const SOCKET: &str = "control.sock";
 const MOST_CLIENTS: usize = 64;
+/// Taps stay for long, so they are counted apart.
+const MOST_TAPS: usize = 64;
+/// While there is no room for another client, one that keeps the agent waiting for this long is dropped.
+const LONGEST_IDLE: Duration = Duration::from_secs(2);
 const LONGEST_REQUEST: u64 = 96 << 20;
 
 /// What reaches the commit loop from outside, apart from sources and brokers.
@@ -26,7 +30,7 @@ pub enum Input {
     Request(Request, Asker),
     Values(oneshot::Sender<Vec<Sample>>),
     /// Answered with the current values, and then what happens.
-    Tap(oneshot::Sender<(Vec<Sample>, broadcast::Receiver<Arc<Sample>>)>),
+    Tap(oneshot::Sender<(Vec<Sample>, broadcast::Receiver<Arc<Shared>>)>),
     Monitor {
         destination: Arc<str>,
         available: bool,
@@ -46,25 +50,53 @@ pub fn listen(folder: &Folder) -> io::Result<UnixListener> {
 }
 
 pub async fn serve(listener: UnixListener, inputs: mpsc::Sender<Input>) {
-    let mut clients = JoinSet::new();
+    let (mut clients, mut taps, is_full) = (JoinSet::new(), JoinSet::new(), watch::Sender::new(false));
     loop {
+        is_full.send_replace(clients.len() >= MOST_CLIENTS);
         tokio::select! {
+            biased;
+            Some(_) = taps.join_next() => {}
+            Some(ended) = clients.join_next() => match ended {
+                Ok(Some(stream)) if taps.len() < MOST_TAPS => drop(taps.spawn(tap(stream, inputs.clone()))),
+                Ok(Some(stream)) => refuse_tap(stream.get_ref()),
+                _ => {}
+            },
             accepted = listener.accept(), if clients.len() < MOST_CLIENTS => match accepted {
-                Ok((stream, _)) => drop(clients.spawn(converse(BufReader::new(stream), inputs.clone()))),
+                Ok((stream, _)) => {
+                    clients.spawn(converse(BufReader::new(stream), inputs.clone(), is_full.subscribe()));
+                }
                 // Most likely no descriptor is free.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             },
-            Some(_) = clients.join_next() => {}
         }
     }
 }
 
-async fn converse(mut stream: BufReader<UnixStream>, inputs: mpsc::Sender<Input>) -> Option<()> {
+/// Waits for a client, unless it takes long and others need its place.
+async fn wait_for<T>(client: impl Future<Output = io::Result<T>>, is_full: &mut watch::Receiver<bool>) -> Option<T> {
+    let crowded_out = async {
+        tokio::time::sleep(LONGEST_IDLE).await;
+        _ = is_full.wait_for(|is_full| *is_full).await;
+    };
+    tokio::select! {
+        biased;
+        outcome = client => outcome.ok(),
+        () = crowded_out => None,
+    }
+}
+
+/// Returns the stream if the client asks for a tap.
+async fn converse(
+    mut stream: BufReader<UnixStream>,
+    inputs: mpsc::Sender<Input>,
+    mut is_full: watch::Receiver<bool>,
+) -> Option<BufReader<UnixStream>> {
     loop {
         let mut line = String::new();
-        (&mut stream).take(LONGEST_REQUEST).read_line(&mut line).await.ok().filter(|&length| length > 0)?;
+        let mut request = (&mut stream).take(LONGEST_REQUEST);
+        wait_for(request.read_line(&mut line), &mut is_full).await.filter(|&length| length > 0)?;
         let reply = match serde_json::from_str(&line) {
-            Ok(Request::Tap) => return tap(stream, inputs).await,
+            Ok(Request::Tap) => return Some(stream),
             Ok(Request::Values) => {
                 let values = ask(&inputs, Input::Values).await?;
                 off_thread(move || encode(&[Reply::Values(values.iter().flat_map(Sample::lines).collect())])).await?
@@ -75,24 +107,30 @@ async fn converse(mut stream: BufReader<UnixStream>, inputs: mpsc::Sender<Input>
                 encode(&[Reply::Refused(reason)])?
             }
         };
-        stream.write_all(&reply).await.ok()?;
+        wait_for(stream.write_all(&reply), &mut is_full).await?;
     }
+}
+
+fn refuse_tap(stream: &UnixStream) {
+    let reason = format!("the agent has {MOST_TAPS} taps open already; end one of them");
+    _ = encode(&[Tapped::Refused { reason }]).map(|line| stream.try_write(&line));
 }
 
 async fn tap(mut stream: BufReader<UnixStream>, inputs: mpsc::Sender<Input>) -> Option<()> {
     let (values, mut samples) = ask(&inputs, Input::Tap).await?;
-    let mut lines = off_thread(move || encode(&Vec::from_iter(values.iter().flat_map(Sample::lines)))).await?;
+    let first = off_thread(move || encode(&Vec::from_iter(values.iter().flat_map(Sample::lines)))).await?;
+    stream.write_all(&first).await.ok()?;
     loop {
-        stream.write_all(&lines).await.ok()?;
         let sample = tokio::select! {
             sample = samples.recv() => sample,
             _ = stream.read_u8() => return None,
         };
-        lines = match sample {
-            Ok(sample) => encode(&sample.lines())?,
-            Err(RecvError::Lagged(count)) => encode(&[Tapped::Skipped { count }])?,
+        let written = match sample {
+            Ok(it) => stream.write_all(it.encoded.get_or_init(|| encode(&it.sample.lines())).as_ref()?).await,
+            Err(RecvError::Lagged(count)) => stream.write_all(&encode(&[Tapped::Skipped { count }])?).await,
             Err(RecvError::Closed) => return None,
         };
+        written.ok()?;
         tokio::task::yield_now().await;
     }
 }

@@ -1,6 +1,6 @@
 //! Live values and messages for `plantpost tap`. A reader that falls behind misses some, and delays nothing.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
@@ -21,6 +21,7 @@ pub enum Tapped {
     Value { time: String, tag: String, value: serde_json::Value, quality: Option<String> },
     Message { time: String, notification: Arc<str>, destination: Arc<str>, topic: Arc<str>, payload: String },
     Skipped { count: u64 },
+    Refused { reason: String },
 }
 
 /// What is tapped, left as it is until a reader wants it.
@@ -30,11 +31,17 @@ pub enum Sample {
     Message(Arc<str>, Message),
 }
 
+/// A sample for all readers. The first of them encodes it.
+pub struct Shared {
+    pub sample: Sample,
+    pub encoded: OnceLock<Option<Vec<u8>>>,
+}
+
 #[derive(Clone, Default)]
-pub struct Tap(Option<broadcast::Sender<Arc<Sample>>>);
+pub struct Tap(Option<broadcast::Sender<Arc<Shared>>>);
 
 impl Tap {
-    pub fn subscribe(&mut self) -> broadcast::Receiver<Arc<Sample>> {
+    pub fn subscribe(&mut self) -> broadcast::Receiver<Arc<Shared>> {
         self.0.get_or_insert_with(|| broadcast::Sender::new(BUFFERED)).subscribe()
     }
 
@@ -50,7 +57,7 @@ impl Tap {
 
     fn send(&self, sample: impl FnOnce() -> Sample) {
         if let Some(sender) = self.0.as_ref().filter(|sender| sender.receiver_count() > 0) {
-            _ = sender.send(Arc::new(sample()));
+            _ = sender.send(Arc::new(Shared { sample: sample(), encoded: OnceLock::new() }));
         }
     }
 }

@@ -51,7 +51,7 @@ pub fn load_with_tests(agent: impl AsRef<Path>) -> Result<Loaded, Failure> {
 
 fn show_problems(loaded: Result<Loaded, Report>) -> Result<Loaded, Failure> {
     let loaded = loaded.map_err(|report| refusal(&report))?;
-    eprint!("{}", render(&loaded.warnings));
+    super::logging::say(&render(&loaded.warnings));
     Ok(loaded)
 }
 

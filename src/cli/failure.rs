@@ -30,7 +30,7 @@ impl Failure {
 
     pub fn report(self) -> ExitCode {
         if !self.text.is_empty() {
-            eprintln!("{}", self.text);
+            super::logging::say(&format!("{}\n", self.text));
         }
         ExitCode::from(self.status)
     }

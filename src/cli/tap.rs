@@ -25,10 +25,12 @@ pub fn run(args: Args) -> Outcome {
     let is_wanted = |line: &Tapped| match line {
         Tapped::Value { tag, .. } => is_named(tag) || tag.match_indices('.').any(|(at, _)| is_named(&tag[at + 1..])),
         Tapped::Message { notification, .. } => is_named(notification),
-        Tapped::Skipped { .. } => true,
+        Tapped::Skipped { .. } | Tapped::Refused { .. } => true,
     };
     for line in operator::client(&args.agent)?.tap().map_err(Failure::general)?.filter(is_wanted) {
-        if args.json {
+        if let Tapped::Refused { reason } = line {
+            return Err(Failure::general(reason));
+        } else if args.json {
             output::json_line(&line)?;
         } else {
             writeln!(std::io::stdout(), "{}", output::printable(&describe(line)))?;
@@ -46,5 +48,6 @@ fn describe(line: Tapped) -> String {
             format!("{time}  {notification} -> {destination} {topic}  {payload}")
         }
         Tapped::Skipped { count } => format!("({count} events and messages came too fast to show)"),
+        Tapped::Refused { reason } => reason,
     }
 }
