@@ -1,4 +1,6 @@
-//! The little that many modules need of the operating system: locks, signals and seeds.
+//! The little that many modules need of the operating system: locks, signals, seeds and TCP.
+
+pub mod tcp;
 
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};

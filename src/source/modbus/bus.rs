@@ -214,7 +214,7 @@ impl Bus {
     }
 
     async fn open(&mut self, patience: Duration) -> Result<Connection, Fault> {
-        let opened = timeout(patience, Port::open(&self.line)).await;
+        let opened = timeout(patience, Port::open(&self.line, patience)).await;
         let port = opened.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
         let port = port.map_err(|cause| Fault::NotConnected(format!("cannot connect: {cause}").into()))?;
         let liveness = Liveness::New { opened: Instant::now() };

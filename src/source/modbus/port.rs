@@ -9,14 +9,14 @@ use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures_util::FutureExt as _;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt as _, AsyncWrite, BufReader, ReadBuf};
-use tokio::net::TcpStream;
 use tokio_serial::{SerialPortBuilderExt as _, StopBits};
 
 use super::{Line, Parity};
-use crate::system::lock;
+use crate::system::{lock, tcp};
 
 /// A TCP frame starts with its transaction, its protocol and the length of the rest, two bytes each.
 const HEADER: usize = 6;
@@ -48,12 +48,10 @@ struct Shared {
 }
 
 impl Port {
-    pub async fn open(line: &Line) -> io::Result<Self> {
+    pub async fn open(line: &Line, patience: Duration) -> io::Result<Self> {
         let stream: Box<dyn Stream> = match line {
             Line::Tcp(place) | Line::RtuOverTcp(place) => {
-                let stream = TcpStream::connect(place).await?;
-                stream.set_nodelay(true)?;
-                Box::new(stream)
+                Box::new(tcp::connect(&tcp::resolve(place).await?, patience).await?)
             }
             Line::Serial(path, serial) => {
                 let parity = match serial.parity {

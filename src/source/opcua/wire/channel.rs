@@ -22,7 +22,7 @@ use super::{LARGEST_MESSAGE, RSA_TIMEOUT, parse};
 use crate::clock::sleep_until;
 use crate::source::opcua::error::off_thread;
 use crate::source::opcua::{Error, Url};
-use crate::system::lock;
+use crate::system::{lock, tcp};
 
 type Reply = oneshot::Sender<Answer>;
 
@@ -73,7 +73,7 @@ impl Channel {
             Error::Lost(format!("no answer from {} in {}", url.address(), humantime::Duration::from(timeout)))
         };
         let token_timeout = if protection.is_some() { timeout.max(RSA_TIMEOUT) } else { timeout };
-        let greeted = tokio::time::timeout(timeout, Connection::greet(url, protection, token_timeout));
+        let greeted = tokio::time::timeout(timeout, Connection::greet(url, protection, timeout, token_timeout));
         let mut connection = greeted.await.map_err(|_| silent(timeout))??;
         connection.ask_for_token().await?;
         let answer = tokio::time::timeout(token_timeout, connection.socket.next_chunk());
@@ -182,10 +182,15 @@ struct Connection {
 
 impl Connection {
     /// Connects, and agrees on the sizes of chunks.
-    async fn greet(url: &Url, protection: Option<Protection>, token_timeout: Duration) -> Result<Self, Error> {
+    async fn greet(
+        url: &Url,
+        protection: Option<Protection>,
+        timeout: Duration,
+        token_timeout: Duration,
+    ) -> Result<Self, Error> {
         let unreachable = |cause| Error::Lost(format!("cannot connect to {}: {cause}", url.address()));
-        let stream = TcpStream::connect(url.address()).await.map_err(unreachable)?;
-        stream.set_nodelay(true).map_err(broken)?;
+        let addresses = tcp::resolve(url.address()).await.map_err(unreachable)?;
+        let stream = tcp::connect(&addresses, timeout).await.map_err(unreachable)?;
         let hello = HelloMessage::new(&url.to_string(), CHUNK, CHUNK, LARGEST_MESSAGE, 0).encode_to_vec();
         let mut socket = Socket { stream, inbox: BytesMut::new(), outbox: hello[..].into() };
         let limits: AcknowledgeMessage = parse(&socket.next_chunk().await?)?;
