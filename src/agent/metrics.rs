@@ -176,6 +176,8 @@ impl Page<'_, '_> {
         self.by_destination("destination_queued_messages", "Messages in the main queue.", |it| Level(it.queued))?;
         self.by_destination("delivered_messages", "Messages delivered.", |it| Count(it.delivered))?;
         self.by_destination("failed_attempts", "Attempts to deliver that failed.", |it| Count(it.failed_attempts))?;
+        let unheard = "Messages for which the broker had no subscriber.";
+        self.by_destination("no_subscriber_messages", unheard, |it| Count(it.no_subscribers))?;
         self.by_destination("dropped_messages", "Messages lost to its own max_queue_size.", |it| Count(it.dropped))
     }
 

@@ -54,6 +54,9 @@ impl Status {
         let mut all: Vec<Trouble> = self.own_troubles().into_iter().flatten().collect();
         all.extend(delivery.blocked.iter().map(blocked));
         all.extend(delivery.destinations.iter().filter(|it| !is_blocked(it)).filter_map(destination));
+        all.extend(delivery.destinations.iter().filter_map(|it| {
+            Some(Trouble::new(false, format!("Messages to {} reached nobody", it.name), it.lack_of_subscribers()?))
+        }));
         all.extend(self.sources.iter().filter_map(source));
         all.extend(delivery.held.iter().map(|(name, why)| {
             let trouble = Trouble::new(false, format!("Delivery of {name} is held"), why);

@@ -151,7 +151,8 @@ fn describe_source(SourceStatus { name, health }: &SourceStatus, agent: &str) ->
 }
 
 fn describe_destination(destination: &DestinationStatus, running: bool) -> Vec<String> {
-    let DestinationStatus { name, url, connected, problem, queued, delivered, failed_attempts, dropped } = destination;
+    let DestinationStatus { name, url, connected, problem, queued, delivered, failed_attempts, dropped, .. } =
+        destination;
     let mut facts = vec![format!("{queued} queued")];
     if running {
         facts.insert(0, format!("{} to {url}", if *connected { "connected" } else { "not connected" }));
@@ -160,7 +161,7 @@ fn describe_destination(destination: &DestinationStatus, running: bool) -> Vec<S
     facts.extend(things([(*failed_attempts, "failed attempt")]));
     [format!("{name}: {}", facts.join(", "))]
         .into_iter()
-        .chain(problem.iter().map(|problem| format!("  {problem}")))
+        .chain(problem.iter().chain(&destination.lack_of_subscribers()).map(|problem| format!("  {problem}")))
         .collect()
 }
 

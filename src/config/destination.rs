@@ -1,5 +1,6 @@
 //! `[destinations.NAME]`.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,6 +38,7 @@ const OWN: &[Key] = &[
         Shape::Integer(1, 65_535),
         "The most messages open with the broker at once. Over MQTT 3.1.1 it is 1, or 20 with `receipts`.",
     ),
+    Key::new("max_rate", Shape::Integer(1, 1_000_000), "The most messages sent in a second. A bundle counts as one."),
     Key::new("max_queue_size", Shape::Size, "Past this, the oldest non-EOIO messages for here are dropped."),
     Key::new("resource_monitor", Shape::Table(&[MONITOR]), "A command whose success ends a suspension."),
     Key::new("receipts", Shape::Text, "The topic on which the consumer confirms EOIO messages."),
@@ -99,6 +101,7 @@ fn destination(section: Section<'_>, defaults: &Defaults) -> Option<Destination>
         status_topic: section.get("status_topic").and_then(topic),
         in_doubt: in_doubt.unwrap_or(InDoubt::Resend),
         max_queue_size: queue_size(section),
+        max_rate: section.get("max_rate").and_then(|item| item.integer_in(1..=1_000_000)).and_then(NonZeroU32::new),
         resource_monitor: section.section("resource_monitor").and_then(resource_monitor),
         receipts: receipts(section),
         signer: section

@@ -169,7 +169,7 @@ impl Subscriber {
                     self.waiting_bytes.unacknowledged = 0;
                 }
                 Event::Arrived(arrival) => self.wait(arrival),
-                Event::Refused(..) | Event::Complete(()) => {}
+                Event::Refused(..) | Event::Complete(()) | Event::Unheard(()) => {}
             }
         }
         let is_full = self.waiting_bytes.unacknowledged + self.batch.bytes.unacknowledged > MOST_UNACKNOWLEDGED;

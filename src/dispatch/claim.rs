@@ -164,11 +164,16 @@ impl Dispatch {
             };
             let key = Key { lane: id, position };
             let held = self.stands_still(record) || record.message.route.qos > self.outlets[outlet].highest_qos();
-            let rests_until = self.rests_until(outlet, lane, position, record);
+            let braked_until = self.braked_until(outlet, &record.message);
+            let rests_until = self.rests_until(outlet, lane, position, record).max(braked_until);
             let too_old = sweep::due(&self.settings, lane.kind(), record) <= self.backlog.age();
             if too_old || self.is_superseded(outlet, record) {
-                self.expire(key, record.clone(), if too_old { sweep::TOO_OLD } else { retained::SUPERSEDED });
-            } else if held && matches!(lane.kind(), LaneKind::Parallel { .. }) {
+                let record = record.clone();
+                if !too_old {
+                    self.pass_probe(&record);
+                }
+                self.expire(key, record, if too_old { sweep::TOO_OLD } else { retained::SUPERSEDED });
+            } else if (held || braked_until > self.backlog.age()) && matches!(lane.kind(), LaneKind::Parallel { .. }) {
                 let record = self.backlog.take(key)?;
                 self.backlog.rest(record);
             } else if rests_until > self.backlog.age() {
@@ -203,6 +208,7 @@ impl Dispatch {
             }
         };
         let (qos, mut cargo) = (entry.record.message.route.qos, self.cargo(first.lane, members, bundled)?);
+        self.outlets[outlet].hang_ups.handle_claim(&entry.record.message.notification, self.backlog.age());
         if entry.poison {
             cargo.suspect_at_once();
         }
@@ -220,6 +226,7 @@ impl Dispatch {
         let last = &self.backlog.entry(Key { lane, position: *members.last()? })?.record;
         let (route, eoio) = (&last.message.route, last.message.route.eoio.is_some());
         let retained = route.retain.then(|| (route.topic.clone(), last.born));
-        Some(Cargo { lane, members, eoio, bundled, retained, ..Cargo::default() })
+        let takes_thread = !eoio && route.qos != Qos::AtMostOnce;
+        Some(Cargo { lane, members, eoio, takes_thread, bundled, retained, ..Cargo::default() })
     }
 }

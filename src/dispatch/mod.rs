@@ -12,22 +12,26 @@ mod claim;
 mod confirmations;
 mod envelope;
 mod failure;
+mod hang_ups;
 mod hold;
 mod lane;
 mod last_values;
 mod outlet;
 mod poison;
 mod queue_clock;
+mod rate;
 mod receipt;
 mod recovery;
 mod regrouping;
 mod reload;
+mod resend;
 mod retained;
 mod room;
 mod selection;
 mod send;
 mod settings;
 mod shelves;
+mod standstill;
 mod status;
 mod sweep;
 #[cfg(test)]
@@ -69,6 +73,8 @@ pub struct Dispatch {
     last_values: LastValues,
     confirmations: Confirmations,
     sweep: Option<sweep::Sweep>,
+    probes: resend::Probes,
+    standstills: standstill::Standstills,
     room: Room,
     disk: Room,
     commits: Commits,
@@ -97,6 +103,8 @@ impl Dispatch {
             last_values: LastValues::new(std::mem::take(&mut saved.last_values)),
             confirmations: Confirmations::new(&saved.ledger.streams, std::mem::take(&mut saved.checkpoints)),
             sweep: None,
+            probes: resend::Probes::default(),
+            standstills: standstill::Standstills::default(),
             room: Room::Enough,
             disk: Room::Enough,
             commits: Commits::default(),
@@ -173,6 +181,7 @@ impl Dispatch {
                 self.count_unreachable(outlet);
                 self.drop_overflow(outlet);
             }
+            self.look_for_standstills();
             self.announce();
         }
         self.measure_room();
@@ -187,11 +196,15 @@ impl Dispatch {
                     self.handle_down(outlet, &loss, &unanswered);
                 }
                 Event::Refused(id, refusal) => {
-                    self.outlets[outlet].refused_at = Some(self.backlog.age());
+                    self.note_refusal(outlet, id, &refusal);
                     self.take_off_the_wire(outlet, id);
                     self.handle_refusal(outlet, id, &refusal);
                 }
                 Event::Complete(cargo) => self.handle_complete(outlet, &cargo),
+                Event::Unheard(cargo) => {
+                    self.note_unheard(outlet, &cargo);
+                    self.handle_complete(outlet, &cargo);
+                }
                 Event::Arrived(arrival) => {
                     self.outlets[outlet].session.take(&arrival);
                     self.handle_receipt(outlet, &arrival.publish);
@@ -203,7 +216,7 @@ impl Dispatch {
     }
 
     fn handle_complete(&mut self, outlet: usize, cargo: &Cargo) {
-        self.outlets[outlet].running -= usize::from(!cargo.eoio);
+        self.outlets[outlet].running -= usize::from(cargo.takes_thread);
         let qos = self.backlog.entry(cargo.first()).map_or(Qos::AtMostOnce, |entry| entry.record.message.route.qos);
         let changes_before = self.backlog.change_count();
         for key in cargo.keys() {

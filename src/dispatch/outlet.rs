@@ -7,7 +7,9 @@ use std::time::Instant;
 use tracing::{info, warn};
 
 use super::Destination;
+use super::hang_ups::HangUps;
 use super::poison::Poison;
+use super::rate::Rate;
 use super::retained::Claims;
 use crate::change::Ticket;
 use crate::message::Qos;
@@ -21,6 +23,8 @@ pub struct Cargo {
     /// In queue order, and never empty.
     pub members: Arc<[Position]>,
     pub eoio: bool,
+    /// It counts towards `max_dispatch_threads`, which EOIO messages and those at QoS 0 do not.
+    pub takes_thread: bool,
     pub bundled: bool,
     /// With receipts, the `settled` that it is stamped with.
     pub settled: Option<u64>,
@@ -33,6 +37,8 @@ pub struct Cargo {
     /// Connections that closed while it was unanswered, and how many of those it had to itself.
     pub strikes: u32,
     pub strikes_alone: u32,
+    /// Connections on which the broker got it, and gave no answer.
+    pub times_ignored: u32,
     pub size: usize,
 }
 
@@ -52,7 +58,7 @@ pub struct Outlet {
     /// The broker, protocol and client id that the session was made with, and those of the agent file.
     identity: String,
     wanted_identity: String,
-    /// Non-EOIO exchanges on the wire.
+    /// Exchanges on the wire that take a thread.
     pub running: usize,
     /// When non-EOIO messages last had the broker's window.
     pub turn: u64,
@@ -68,15 +74,16 @@ pub struct Outlet {
     pub retained: Claims,
     /// The commit that records the last refusal of a retained message.
     pub retained_refusal: Ticket,
-    /// When the broker last refused a message on this connection.
-    pub refused_at: Option<Age>,
-    /// The last connection ended with a refusal, so the next one is no recovery.
-    pub hung_up_on_refusal: bool,
+    pub hang_ups: HangUps,
+    pub rate: Rate,
     pub next_attempt_count: Age,
     /// `None` while the resource monitor runs.
     pub next_monitor: Option<Age>,
     pub announced: &'static str,
     pub delivered: u64,
+    /// Of those, the ones for which the broker had no subscriber, and the topic of the last.
+    pub unheard: u64,
+    pub unheard_topic: Option<Arc<str>>,
     pub failed_attempts: u64,
     pub last_refusal: Option<Arc<str>>,
     pub dropping: bool,
@@ -114,12 +121,14 @@ impl Outlet {
             loss: Ticket::default(),
             retained: Claims::default(),
             retained_refusal: Ticket::default(),
-            refused_at: None,
-            hung_up_on_refusal: false,
+            hang_ups: HangUps::default(),
+            rate: Rate::default(),
             next_attempt_count: 0,
             next_monitor: Some(0),
             announced: "",
             delivered: 0,
+            unheard: 0,
+            unheard_topic: None,
             failed_attempts: 0,
             last_refusal: None,
             dropping: false,

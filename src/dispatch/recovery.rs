@@ -10,11 +10,9 @@ use super::outlet::{Cargo, Outlet};
 use super::{Destination, Dispatch, InDoubt};
 use crate::message::Qos;
 use crate::mqtt::{Doubt, Exchange, Loss, PacketId};
-use crate::queue::{Age, Change, Key, SavedExchange, SavedSession, Shelf};
+use crate::queue::{Change, Key, SavedExchange, SavedSession, Shelf};
 
 const IN_DOUBT: &str = "in doubt: the broker lost its session, and may or may not have passed this message on";
-/// A connection that closes this soon after a refusal is taken to have closed because of it.
-const HANG_UP: Age = 1000;
 
 impl Dispatch {
     pub(super) fn restore(&mut self, queue_id: u64, mut sessions: BTreeMap<Arc<str>, SavedSession>) {
@@ -58,7 +56,7 @@ impl Dispatch {
         let cargo = self.cargo_of(saved);
         if let Some(cargo) = &cargo {
             self.set_states(cargo, State::Claimed(id));
-            self.outlets[outlet].running += usize::from(accepted && !cargo.eoio);
+            self.outlets[outlet].running += usize::from(accepted && cargo.takes_thread);
             self.set_unsent(cargo.first(), !accepted);
         }
         self.outlets[outlet].session.restore(id, qos, accepted, cargo);
@@ -101,7 +99,10 @@ impl Dispatch {
 
     pub(super) fn handle_up(&mut self, index: usize, session_present: bool) {
         let outlet = &mut self.outlets[index];
-        info!(destination = &*outlet.destination.name, "connected to {}", outlet.destination.mqtt.endpoint);
+        let is_recovery = !std::mem::take(&mut outlet.hang_ups.ended_last);
+        if is_recovery {
+            info!(destination = &*outlet.destination.name, "connected to {}", outlet.destination.mqtt.endpoint);
+        }
         outlet.announced = "";
         self.next_announcement = 0;
         if !session_present {
@@ -109,7 +110,7 @@ impl Dispatch {
             self.lose(index, exchanges, &BTreeSet::new());
             self.republish(index);
         }
-        if !std::mem::take(&mut self.outlets[index].hung_up_on_refusal) {
+        if is_recovery {
             self.end_waits(index);
         }
         self.resend_unconfirmed(index);
@@ -144,21 +145,16 @@ impl Dispatch {
     pub(super) fn handle_down(&mut self, outlet: usize, loss: &Loss, unanswered: &[PacketId]) {
         unanswered.iter().for_each(|&id| self.take_off_the_wire(outlet, id));
         self.withdraw_unsent();
-        let (now, age, it) = (self.backlog.now().mono, self.backlog.age(), &mut self.outlets[outlet]);
-        // Mosquitto with `max_queued_messages 0` hangs up after each refusal. Other messages are not to
-        // blame, and need not wait.
-        it.hung_up_on_refusal = it.refused_at.take().is_some_and(|at| age - at < HANG_UP) && *loss == Loss::Unexplained;
-        if it.hung_up_on_refusal {
-            it.session.connection_mut().forgive(now);
-        } else {
+        if !self.handle_hang_up(outlet, loss, unanswered) {
             self.look_for_poison(outlet, loss, unanswered);
         }
     }
 
     /// Follows an exchange that was sent back to being only claimed.
     pub(super) fn take_off_the_wire(&mut self, outlet: usize, id: PacketId) {
-        if let Some((first, eoio)) = self.outlets[outlet].exchange(id).map(|(_, cargo)| (cargo.first(), cargo.eoio)) {
-            self.outlets[outlet].running -= usize::from(!eoio);
+        if let Some((_, cargo)) = self.outlets[outlet].exchange(id) {
+            let (first, threads) = (cargo.first(), usize::from(cargo.takes_thread));
+            self.outlets[outlet].running -= threads;
             self.set_unsent(first, true);
         }
     }

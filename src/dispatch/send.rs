@@ -6,6 +6,7 @@
 
 use super::claim::rank;
 use super::lane::{Entry, Lane, State};
+use super::outlet::Cargo;
 use super::{Dispatch, envelope};
 use crate::message::Qos;
 use crate::mqtt::{PacketId, Stage};
@@ -51,6 +52,11 @@ impl Dispatch {
         let parallel = parallel.map(|(_, lane, id)| (outlet.turn, lane, id));
         self.wake = wake;
         let (_, lane, id) = in_order.into_iter().chain(parallel).min()?;
+        let allowed_at = self.outlets[index].rate.next();
+        if allowed_at > self.backlog.age() {
+            self.wake_at(allowed_at);
+            return None;
+        }
         self.outlets[index].may_try(id).then_some((lane, id))
     }
 
@@ -99,10 +105,10 @@ impl Dispatch {
         })
     }
 
-    /// At QoS 1 the broker passes a repeat on as a new message. One that it keeps refusing is marked only once.
+    /// Below QoS 2 the broker passes a repeat on as a new message. One that it keeps refusing is marked only once.
     fn mark_repeat(&mut self, outlet: usize, id: PacketId) -> Option<()> {
         let (exchange, cargo) = self.outlets[outlet].exchange(id)?;
-        if exchange.qos == Qos::AtLeastOnce && exchange.may_have_left() && cargo.settled.is_none() {
+        if exchange.qos < Qos::ExactlyOnce && exchange.may_have_left() && cargo.settled.is_none() {
             let cargo = cargo.clone();
             for key in cargo.keys() {
                 if !cargo.refused || self.backlog.entry(key)?.record.redeliveries == 0 {
@@ -122,13 +128,16 @@ impl Dispatch {
         let stream = self.backlog.stream(&newest.message.route).map(|stream| stream.id);
         let publish = envelope::publish(&self.settings.agent, &outlet.destination, stream, cargo, &records);
         let (first, eoio, size) = (cargo.first(), cargo.eoio, publish.payload.len());
-        let known_poison =
-            outlet.known_poison(&publish, self.backlog.age()).filter(|_| !eoio && !exchange.may_have_left());
+        let (takes_thread, now) = (cargo.takes_thread, self.backlog.now().mono);
+        let known_poison = outlet
+            .known_poison(&publish.topic, size, self.backlog.age())
+            .filter(|_| !eoio && !exchange.may_have_left());
         let outlet = &mut self.outlets[index];
         outlet.session.cargo_mut(id)?.size = size;
-        match known_poison.map_or_else(|| outlet.session.publish(id, publish), Err) {
+        match known_poison.map_or_else(|| outlet.session.publish(id, publish, now), Err) {
             Ok(()) => {
-                outlet.running += usize::from(!eoio);
+                outlet.running += usize::from(takes_thread);
+                outlet.rate.count(outlet.destination.max_rate, self.backlog.age());
                 outlet.begin_trial(id);
                 self.set_unsent(first, false);
                 self.retained.mark(&newest);
@@ -138,12 +147,29 @@ impl Dispatch {
         Some(())
     }
 
+    /// The broker has taken these messages, and had nobody to give them to.
+    pub(super) fn note_unheard(&mut self, outlet: usize, cargo: &Cargo) {
+        let Some(entry) = self.backlog.entry(cargo.first()) else { return };
+        let (outlet, topic) = (&mut self.outlets[outlet], &entry.record.message.route.topic);
+        // A retained message waits for a subscriber, and one with receipts is sent again.
+        if cargo.retained.is_some() || cargo.settled.is_some() {
+            return;
+        }
+        outlet.unheard += cargo.members.len() as u64;
+        if outlet.unheard_topic.replace(topic.clone()).is_none() {
+            let (destination, topic) = (&*outlet.destination.name, &**topic);
+            tracing::warn!(destination, topic, "the broker had no subscriber for a message; `status` counts these");
+        }
+    }
+
     /// A message has reached the broker, or with receipts the consumer.
     pub(super) fn deliver(&mut self, outlet: usize, key: Key) {
         let Some(record) = self.backlog.take(key) else { return };
         self.keep_last_value(outlet, &record);
+        self.pass_probe(&record);
         let outlet = &mut self.outlets[outlet];
         outlet.delivered += 1;
+        outlet.hang_ups.handle_delivery(&record.message.notification);
         if record.seq > 0 && record.last_error.is_some() && record.attempts > 0 {
             let (destination, uuid) = (&*outlet.destination.name, record.message.uuid);
             tracing::info!(destination, %uuid, "the message that blocked EOIO delivery is delivered");

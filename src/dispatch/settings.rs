@@ -1,6 +1,7 @@
 //! The delivery keys of the agent file.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -61,6 +62,8 @@ pub struct Destination {
     pub status_topic: Option<String>,
     pub in_doubt: InDoubt,
     pub max_queue_size: Option<u64>,
+    /// PUBLISH packets a second.
+    pub max_rate: Option<NonZeroU32>,
     pub resource_monitor: Option<ResourceMonitor>,
     pub receipts: Option<Receipts>,
     pub signer: Option<mqtt::Signer>,
@@ -75,6 +78,7 @@ impl Destination {
             status_topic: None,
             in_doubt: InDoubt::Resend,
             max_queue_size: None,
+            max_rate: None,
             resource_monitor: None,
             receipts: None,
             signer: None,

@@ -66,6 +66,17 @@ pub struct DestinationStatus {
     pub delivered: u64,
     pub failed_attempts: u64,
     pub dropped: u64,
+    /// Of those delivered, the ones for which the broker said that it had no subscriber, and the topic of the last.
+    #[serde(default)]
+    pub no_subscribers: u64,
+    pub no_subscribers_topic: Option<Arc<str>>,
+}
+
+impl DestinationStatus {
+    pub fn lack_of_subscribers(&self) -> Option<String> {
+        let (count, topic) = (words::count(self.no_subscribers, "message"), self.no_subscribers_topic.as_ref()?);
+        Some(format!("the broker had no subscriber for {count}, the last on {topic}"))
+    }
 }
 
 impl Dispatch {
@@ -99,6 +110,8 @@ impl Dispatch {
             queued: queued.get(name).copied().unwrap_or(0),
             delivered: outlet.delivered,
             failed_attempts: outlet.failed_attempts,
+            no_subscribers: outlet.unheard,
+            no_subscribers_topic: outlet.unheard_topic.clone(),
             dropped: self.backlog.ledger().dropped.get(name).copied().unwrap_or(0),
         }
     }
@@ -129,7 +142,8 @@ impl Dispatch {
     }
 
     fn blocked(&self) -> impl Iterator<Item = Blocked> {
-        self.backlog.main().filter_map(|(_, lane)| {
+        const WAIT: &str = "check the broker, the network and the disk; delivery resumes by itself";
+        self.backlog.main().filter_map(|(id, lane)| {
             let firsts = [
                 lane.head().keys().next().copied(),
                 lane.unsent.first().copied(),
@@ -137,7 +151,8 @@ impl Dispatch {
             ];
             let troubles =
                 firsts.into_iter().flatten().filter_map(|at| Some((at, self.trouble(lane, lane.head().get(&at)?)?)));
-            let (position, (reason, advice)) = troubles.min()?;
+            let (position, (reason, advice)) =
+                troubles.min().or_else(|| self.standstill(id, lane).map(|(at, reason)| (at, (reason, WAIT))))?;
             let (record, ahead) = (&lane.head()[&position].record, lane.head().range(..position).count());
             let (message, route) = (&record.message, &record.message.route);
             Some(Blocked {

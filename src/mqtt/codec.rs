@@ -8,6 +8,7 @@ use rumqttc::mqttbytes::{self as old, v4};
 use rumqttc::v5::mqttbytes::{self as new, v5};
 
 use super::packet::{Ack, Incoming, Limits, PacketId, Publish};
+use super::reason::Reason;
 use super::{Greeting, Protocol, Refusal, Settings, input};
 use crate::message::Qos;
 
@@ -150,12 +151,12 @@ pub fn read(protocol: Protocol, input: &mut BytesMut) -> Result<Option<Incoming>
     let body = &frame[1 + length_bytes..];
     let ack = |kind| match *body {
         [high, low, ref rest @ ..] => {
-            Ok(Incoming::Ack { kind, id: u16::from_be_bytes([high, low]), code: rest.first().copied().unwrap_or(0) })
+            Ok(Incoming::Ack { kind, id: u16::from_be_bytes([high, low]), reason: read_reason(rest) })
         }
         _ => Err("an acknowledgement has no packet id".to_owned()),
     };
     match (frame[0] >> 4, protocol, body) {
-        (2, _, &[_, code @ 1..=255, ..]) => Ok(Incoming::Rejected { code }),
+        (2, _, &[_, 1..=255, ..]) => Ok(Incoming::Rejected(read_reason(&body[1..]))),
         (2, Protocol::V311, &[flags, 0]) => {
             Ok(Incoming::Accepted { session_present: flags == 1, limits: Limits::V311 })
         }
@@ -167,13 +168,20 @@ pub fn read(protocol: Protocol, input: &mut BytesMut) -> Result<Option<Incoming>
         (6, ..) => ack(Ack::PubRel),
         (7, ..) => ack(Ack::PubComp),
         (kind @ (9 | 11), _, &[high, low, ref codes @ ..]) if kind == 11 || !codes.is_empty() => {
-            Ok(Incoming::SubscriptionAck { id: u16::from_be_bytes([high, low]), codes: codes.into() })
+            let words = input::reason_string(codes).filter(|_| protocol == Protocol::V5);
+            Ok(Incoming::SubscriptionAck { id: u16::from_be_bytes([high, low]), codes: codes.into(), words })
         }
         (13, ..) => Ok(Incoming::PingResp),
-        (14, ..) => Ok(Incoming::Disconnect { code: body.first().copied().unwrap_or(0) }),
+        (14, ..) => Ok(Incoming::Disconnect(read_reason(body))),
         (kind, ..) => Err(format!("unexpected packet of type {kind}")),
     }
     .map(Some)
+}
+
+/// A reason code and the properties behind it. Either may be left out.
+fn read_reason(bytes: &[u8]) -> Reason {
+    let Some((&code, properties)) = bytes.split_first() else { return Reason::default() };
+    Reason::new(code, input::reason_string(properties).as_deref())
 }
 
 fn read_connack(header: v5::FixedHeader, frame: Bytes) -> Result<Incoming, String> {
@@ -225,10 +233,10 @@ mod tests {
     fn short_disconnects_and_unlisted_reason_codes_are_read() {
         let packets = read_all(Protocol::V5, &[0xE0, 0, 0xE0, 1, 0x95, 0x50, 3, 0, 7, 0x95, 0x20, 2, 0, 1], 1);
         let expected = [
-            Incoming::Disconnect { code: 0 },
-            Incoming::Disconnect { code: 0x95 },
-            Incoming::Ack { kind: Ack::PubRec, id: 7, code: 0x95 },
-            Incoming::Rejected { code: 1 },
+            Incoming::Disconnect(Reason::new(0, None)),
+            Incoming::Disconnect(Reason::new(0x95, None)),
+            Incoming::Ack { kind: Ack::PubRec, id: 7, reason: Reason::new(0x95, None) },
+            Incoming::Rejected(Reason::new(1, None)),
         ];
         assert_eq!(packets.unwrap(), expected);
     }
@@ -260,7 +268,7 @@ mod tests {
                 publish.properties.retain(|_| v5);
                 let id = if publish.qos == Qos::AtMostOnce { 0 } else { 9 };
                 expected.push(Incoming::Publish(Arrival::new(publish, id, false).into()));
-                expected.push(Incoming::Ack { kind: Ack::PubRel, id: 300, code: 0 });
+                expected.push(Incoming::Ack { kind: Ack::PubRel, id: 300, reason: Reason::new(0, None) });
             }
             prop_assert_eq!(read_all(protocol, &out, chunk).unwrap(), expected);
         }

@@ -8,18 +8,22 @@ use std::time::{Duration, Instant};
 use bytes::BytesMut;
 
 use super::input::Input;
+use super::liveness::{Liveness, Ping, Slowness};
 use super::packet::{Ack, Incoming, Limits, PacketId, Publish};
+use super::reason::Reason;
 use super::{Protocol, Refusal, Settings, Subscriptions, codec, reason};
 use crate::clock::Backoff;
 use crate::message::Qos;
 
 /// For the name look-up, TCP, TLS and CONNACK together.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// A connection that the broker closes sooner than this does not reset the back-off. It is longer
 /// than the longest back-off, so that two clients with one id both notice each other.
 const SETTLED: Duration = Duration::from_secs(8);
 /// With this many bytes unwritten, no further PUBLISH is taken.
 const OUTPUT_LIMIT: usize = 256 << 10;
+const NO_RETAIN: &str = "the broker keeps no retained messages, so `status_topic` reaches only those who are \
+                         subscribed when it changes; allow them on the broker, or remove the key";
 const NOT_MQTT: &str = "the answer is not MQTT; if this port expects WebSocket or TLS, change `url`";
 
 /// What the client says of itself on each connection.
@@ -38,8 +42,19 @@ pub enum Loss {
     Blameless,
     /// The broker closed it and gave no reason.
     Unexplained,
+    /// The broker gave a reason that may or may not be about a message.
+    Stated(Reason),
     /// The broker gave a reason that is about a message.
-    Provoked(Refusal),
+    Provoked(Reason),
+    /// The client closed it, because the broker left these PUBLISH packets, or else a PUBREL, unanswered.
+    Ignored(Vec<PacketId>),
+}
+
+#[derive(Debug)]
+struct Dropped {
+    cause: String,
+    /// A new connection does not show that the cause has gone.
+    may_recur: bool,
 }
 
 #[derive(Debug)]
@@ -50,6 +65,8 @@ pub(super) enum Notice {
     Down(Loss),
     /// The broker says that another connection has taken the session. `Down` follows.
     TakenOver,
+    /// The broker has answered this many PINGREQs on this connection.
+    Answered(u64),
     Packet(Incoming),
 }
 
@@ -64,11 +81,8 @@ enum State {
 #[derive(Debug)]
 struct Online {
     limits: Limits,
-    keep_alive: Duration,
     since: Instant,
-    heard: Instant,
-    next_ping: Instant,
-    answered_ping: bool,
+    liveness: Liveness,
 }
 
 #[derive(Debug)]
@@ -83,12 +97,15 @@ pub struct Connection {
     /// Why the last attempt failed, until one succeeds.
     unreachable: Option<String>,
     /// Why the last established connection ended, until the next has settled.
-    dropped: Option<String>,
+    dropped: Option<Dropped>,
     quick_drops: u32,
+    slowness: Slowness,
+    /// The broker has said that it keeps no retained messages, so the will goes without that flag.
+    lacks_retain: bool,
     subscriptions: Subscriptions,
     /// PUBLISH packets that await their answer. The session counts them.
     pub(super) unanswered: usize,
-    /// How many PINGREQs this connection has sent, and how many are answered.
+    /// How many timed PINGREQs this connection has sent, and how many are answered.
     pub(super) pings: u64,
     pub(super) pongs: u64,
     input: Input,
@@ -109,6 +126,8 @@ impl Connection {
             unreachable: None,
             dropped: None,
             quick_drops: 0,
+            slowness: Slowness::default(),
+            lacks_retain: false,
             unanswered: 0,
             pings: 0,
             pongs: 0,
@@ -139,7 +158,9 @@ impl Connection {
     pub fn handle_opened(&mut self, now: Instant) {
         if let State::Dialling { deadline } = self.state {
             self.state = State::Greeting { deadline };
-            if let Err(cause) = codec::write_connect(&self.settings, &self.greeting, self.clean, &mut self.output) {
+            let greeting =
+                Greeting { will: self.greeting.will.clone().map(|it| self.fit(it)), ..self.greeting.clone() };
+            if let Err(cause) = codec::write_connect(&self.settings, &greeting, self.clean, &mut self.output) {
                 self.close(cause, Loss::Blameless, now);
             }
         }
@@ -163,8 +184,20 @@ impl Connection {
     /// The broker counts as heard from. An owner that has stopped reading calls this, as it cannot hear the broker.
     pub fn excuse_silence(&mut self, now: Instant) {
         if let State::Online(online) = &mut self.state {
-            online.heard = now;
+            online.liveness.handle_download(now);
         }
+    }
+
+    /// The link is working off a backlog of output.
+    pub fn handle_upload(&mut self, now: Instant) {
+        if let State::Online(online) = &mut self.state {
+            online.liveness.handle_upload(now);
+        }
+    }
+
+    /// TLS has ended the connection, and `cause` says why.
+    pub(super) fn handle_tls_failure(&mut self, cause: String, now: Instant) {
+        self.close(cause, Loss::Unexplained, now);
     }
 
     pub fn handle_closed(&mut self, cause: String, now: Instant) {
@@ -172,12 +205,14 @@ impl Connection {
             State::Greeting { .. } if !self.settings.endpoint.scheme.is_secure() => {
                 " before it answered CONNECT; if this port expects TLS or WebSocket, or only MQTT 3.1.1, change `url` or `protocol`"
             }
-            State::Greeting { .. } if !cause.contains("TLS") => {
+            State::Greeting { .. } => {
                 " before it answered CONNECT; if this port expects a client certificate, WebSocket or only MQTT 3.1.1, set `cert_file`, or change `url` or `protocol`"
             }
             _ => "",
         };
-        self.close(format!("{cause}{advice}"), Loss::Unexplained, now);
+        let has_sent_will = matches!(self.state, State::Greeting { .. }) && self.greeting.will.is_some();
+        let will = if has_sent_will { "; if the broker keeps no retained messages, remove `status_topic`" } else { "" };
+        self.close(format!("{cause}{advice}{will}"), Loss::Unexplained, now);
     }
 
     fn handle_packet(&mut self, packet: Incoming, now: Instant) {
@@ -185,18 +220,20 @@ impl Connection {
             (State::Greeting { .. }, Incoming::Accepted { session_present, limits }) => {
                 self.accepted(session_present, limits, now);
             }
-            (_, Incoming::Rejected { code }) => self.close(reason::describe_connack(code), Loss::Blameless, now),
-            (_, Incoming::Disconnect { code }) => self.disconnected(code, now),
+            (_, Incoming::Rejected(reason)) => self.rejected(reason, now),
+            (_, Incoming::Disconnect(reason)) => self.disconnected(reason, now),
             // On a slow link an answer may be late behind a backlog. But it comes before that to a later PINGREQ.
             (State::Online(online), Incoming::PingResp) => match self.subscriptions.overdue() {
-                Some(problem) if online.answered_ping => self.close(problem.clone(), Loss::Blameless, now),
+                Some(problem) if online.liveness.answers() > 0 => self.close(problem.clone(), Loss::Blameless, now),
                 _ => {
-                    online.answered_ping = true;
-                    self.pongs += 1;
+                    let ping = online.liveness.handle_answer(&mut self.slowness, now);
+                    self.pongs += u64::from(ping == Some(Ping::Timed));
+                    self.notices.push_back(Notice::Answered(online.liveness.answers()));
                 }
             },
-            (State::Online(_), Incoming::SubscriptionAck { id, codes }) if !codec::MARKER_IDS.contains(&id) => {
-                self.subscriptions.handle_answer(id, codes.last().copied().unwrap_or(0));
+            (State::Online(_), Incoming::SubscriptionAck { id, codes, words }) if !codec::MARKER_IDS.contains(&id) => {
+                self.subscriptions
+                    .handle_answer(id, &Reason::new(codes.last().copied().unwrap_or(0), words.as_deref()));
             }
             (State::Online(_), Incoming::Publish(mut arrival)) => {
                 self.subscriptions.attribute(&mut arrival.subscriptions);
@@ -221,33 +258,45 @@ impl Connection {
         (self.pings, self.pongs) = (0, 0);
         let stated = limits.keep_alive.filter(|&seconds| seconds > 0);
         let keep_alive = stated.map_or(self.settings.keep_alive, |seconds| Duration::from_secs(seconds.into()));
-        self.state =
-            State::Online(Online { limits, keep_alive, since: now, heard: now, next_ping: now, answered_ping: false });
+        self.state = State::Online(Online { limits, since: now, liveness: Liveness::new(keep_alive, now) });
+        self.lacks_retain = !limits.retain;
         self.unreachable = None;
         self.notices.push_back(Notice::Up { session_present: session_present && !was_clean });
         self.subscriptions.ask(self.settings.protocol, &limits, &mut self.output, now);
     }
 
-    fn disconnected(&mut self, code: u8, now: Instant) {
-        let mut cause = format!("the broker closed the connection: {}", reason::describe(code));
+    fn rejected(&mut self, reason: Reason, now: Instant) {
+        let has_will = self.greeting.will.is_some();
+        if has_will && reason.code == reason::RETAIN_NOT_SUPPORTED && !std::mem::replace(&mut self.lacks_retain, true) {
+            return self.abort(now);
+        }
+        self.close(reason::describe_connack(reason, has_will), Loss::Blameless, now);
+    }
+
+    fn disconnected(&mut self, reason: Reason, now: Instant) {
+        let (mut cause, code) = (format!("the broker closed the connection: {reason}"), reason.code);
         let loss = match code {
             reason::SESSION_TAKEN_OVER => {
                 cause = format!("{cause}; {}", self.shared_id_advice());
                 self.notices.push_back(Notice::TakenOver);
                 Loss::Blameless
             }
-            0x00 | 0x89 | 0x8B | 0x8D | 0x98 => Loss::Blameless,
-            _ if reason::blames_the_message(code) => Loss::Provoked(Refusal::from_code(code)),
-            _ => Loss::Unexplained,
+            0x00 | 0x89 | 0x8B | 0x8D | 0x98 | 0x9C | 0x9D | 0xA0 => Loss::Blameless,
+            _ if reason::is_about_load(code) => Loss::Blameless,
+            _ if reason::blames_the_message(code) => Loss::Provoked(reason),
+            _ => Loss::Stated(reason),
         };
         self.close(cause, loss, now);
+        if let Some(dropped) = &mut self.dropped {
+            dropped.may_recur |= code == reason::SESSION_TAKEN_OVER || reason::is_about_load(code);
+        }
     }
 
     fn shared_id_advice(&self) -> String {
         format!("another client may be using the client id {}: give each its own", self.greeting.client_id)
     }
 
-    fn close(&mut self, mut cause: String, loss: Loss, now: Instant) {
+    pub(super) fn close(&mut self, mut cause: String, loss: Loss, now: Instant) {
         match &self.state {
             State::Idle { .. } => return,
             State::Dialling { .. } | State::Greeting { .. } => {
@@ -256,11 +305,12 @@ impl Connection {
             }
             State::Online(online) => {
                 // Mosquitto before 2.0.12 gives no reason when a second client takes the session.
-                self.quick_drops += u32::from(loss == Loss::Unexplained && online.answered_ping);
-                if self.quick_drops >= 3 {
+                self.quick_drops += u32::from(loss == Loss::Unexplained && online.liveness.answers() > 0);
+                let may_be_shared = self.quick_drops >= 3 && loss == Loss::Unexplained;
+                if may_be_shared {
                     cause = format!("the broker keeps closing the connection; {}", self.shared_id_advice());
                 }
-                self.dropped = Some(cause);
+                self.dropped = Some(Dropped { cause, may_recur: may_be_shared });
                 self.notices.push_back(Notice::Down(loss));
             }
         }
@@ -292,6 +342,12 @@ impl Connection {
         }
     }
 
+    /// The last drop is explained, and is no problem of the connection's.
+    pub fn excuse(&mut self, now: Instant) {
+        self.dropped = None;
+        self.forgive(now);
+    }
+
     pub(super) fn handle_timeout(&mut self, now: Instant, may_dial: bool) {
         match &mut self.state {
             State::Idle { until } if may_dial && *until <= now => {
@@ -301,13 +357,14 @@ impl Connection {
             State::Dialling { deadline } | State::Greeting { deadline } if *deadline <= now => {
                 self.close(format!("no answer in {} s", CONNECT_TIMEOUT.as_secs()), Loss::Blameless, now);
             }
-            State::Online(online) if online.silent_at() <= now => {
+            State::Online(online) if online.liveness.silent_at(self.slowness) <= now => {
+                online.liveness.handle_silence(&mut self.slowness);
                 self.close("the broker has gone silent: no answer to keep-alive".into(), Loss::Blameless, now);
             }
             State::Online(online) => {
                 self.subscriptions.handle_timeout(now);
-                if online.next_ping <= now {
-                    online.next_ping = now + online.keep_alive / 2;
+                if online.liveness.is_ping_due(now) {
+                    online.liveness.add_ping(Ping::Timed, now);
                     self.output.extend_from_slice(&codec::PINGREQ);
                     self.pings += 1;
                 }
@@ -324,7 +381,7 @@ impl Connection {
             State::Idle { until } => may_dial.then_some(*until),
             State::Dialling { deadline } | State::Greeting { deadline } => Some(*deadline),
             State::Online(online) => {
-                [online.next_ping, online.silent_at()].into_iter().chain(self.subscriptions.deadline()).min()
+                [online.liveness.deadline(self.slowness)].into_iter().chain(self.subscriptions.deadline()).min()
             }
         }
     }
@@ -343,7 +400,31 @@ impl Connection {
 
     /// The broker has answered a PINGREQ on this connection, so the link works both ways.
     pub fn is_proven(&self) -> bool {
-        matches!(&self.state, State::Online(online) if online.answered_ping)
+        self.liveness().is_some_and(|liveness| liveness.answers() > 0)
+    }
+
+    pub(super) fn liveness(&self) -> Option<&Liveness> {
+        match &self.state {
+            State::Online(online) => Some(&online.liveness),
+            _ => None,
+        }
+    }
+
+    /// Whether the link was lately seen to work off a backlog of output.
+    pub fn is_uploading(&self, now: Instant) -> bool {
+        self.liveness().is_some_and(|liveness| liveness.is_uploading(now))
+    }
+
+    /// The number of the PINGREQ whose answer will show that all that is written so far has arrived.
+    pub(super) fn next_ping(&self) -> u64 {
+        self.liveness().map_or(0, Liveness::pings) + 1
+    }
+
+    pub(super) fn send_ping(&mut self, now: Instant) {
+        if let State::Online(online) = &mut self.state {
+            online.liveness.add_ping(Ping::Extra, now);
+            self.output.extend_from_slice(&codec::PINGREQ);
+        }
     }
 
     /// The broker has answered about every filter on this connection. A refusal shows in [`Self::problem`].
@@ -362,8 +443,10 @@ impl Connection {
 
     /// What an operator should know, connected or not.
     pub fn problem(&self) -> Option<&str> {
-        let dropped = self.dropped.as_ref().filter(|cause| self.limits().is_none() || cause.contains("client id"));
-        self.unreachable.as_ref().or(dropped).or(self.subscriptions.problem()).map(String::as_str)
+        let dropped = self.dropped.as_ref().filter(|dropped| self.limits().is_none() || dropped.may_recur);
+        let dropped = dropped.map(|dropped| &dropped.cause);
+        let problem = self.unreachable.as_ref().or(dropped).or(self.subscriptions.problem());
+        problem.map(String::as_str).or((self.lacks_retain && self.greeting.will.is_some()).then_some(NO_RETAIN))
     }
 
     pub(super) fn is_congested(&self) -> bool {
@@ -371,25 +454,32 @@ impl Connection {
     }
 
     pub(super) fn send_ack(&mut self, kind: Ack, id: PacketId) {
-        if self.limits().is_some() {
-            codec::write_ack(kind, id, &mut self.output);
-        }
+        self.send(|_, output| codec::write_ack(kind, id, output));
     }
 
     pub(super) fn send(&mut self, write: impl FnOnce(Protocol, &mut BytesMut)) {
-        if self.limits().is_some() {
+        if let State::Online(online) = &mut self.state {
+            let before = self.output.len();
             write(self.settings.protocol, &mut self.output);
+            online.liveness.add_output(self.output.len() - before);
         }
     }
 
     pub(super) fn send_publish(&mut self, publish: Publish, id: PacketId, duplicate: bool) -> Result<(), Refusal> {
-        let limits = *self.limits().ok_or_else(|| Refusal::transient("not connected".into()))?;
-        codec::write_publish(self.settings.protocol, &limits, publish, (id, duplicate), &mut self.output)
+        let State::Online(online) = &mut self.state else { return Err(Refusal::transient("not connected".into())) };
+        let before = self.output.len();
+        codec::write_publish(self.settings.protocol, &online.limits, publish, (id, duplicate), &mut self.output)?;
+        online.liveness.add_output(self.output.len() - before);
+        Ok(())
     }
 
-    /// Publishes at QoS 0, outside any exchange.
+    fn fit(&self, announcement: Publish) -> Publish {
+        Publish { retain: announcement.retain && !self.lacks_retain, ..announcement }
+    }
+
+    /// Publishes at QoS 0, outside any exchange. It is retained only where the broker can do that.
     pub fn announce(&mut self, publish: Publish) -> Result<(), Refusal> {
-        self.send_publish(Publish { qos: Qos::AtMostOnce, ..publish }, 0, false)
+        self.send_publish(Publish { qos: Qos::AtMostOnce, ..self.fit(publish) }, 0, false)
     }
 
     /// The last bytes of a clean stop. The session stays with the broker.
@@ -400,13 +490,6 @@ impl Connection {
         if self.limits().is_some() {
             self.output.extend_from_slice(&codec::DISCONNECT);
         }
-    }
-}
-
-impl Online {
-    /// A PINGREQ goes every half `keep_alive`, so at least two have gone unanswered by then.
-    fn silent_at(&self) -> Instant {
-        self.heard + self.keep_alive * 3 / 2
     }
 }
 

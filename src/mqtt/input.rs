@@ -93,6 +93,24 @@ fn read_property(rest: &mut &[u8], arrival: &mut Arrival) -> Option<()> {
     Some(())
 }
 
+/// The Reason String among the properties that `rest` starts with, in any packet but a PUBLISH.
+pub(super) fn reason_string(mut rest: &[u8]) -> Option<String> {
+    let length = variable(&mut rest)?;
+    let rest = &mut rest.split_off(..length)?;
+    loop {
+        // The others are passed over by their types (MQTT 5, section 2.2.2.2).
+        match rest.try_get_u8().ok()? {
+            0x1F => return text(rest),
+            0x24 | 0x25 | 0x28..=0x2A => rest.split_off(..1)?,
+            0x13 | 0x21 | 0x22 => rest.split_off(..2)?,
+            0x11 | 0x27 => rest.split_off(..4)?,
+            0x12 | 0x15 | 0x16 | 0x1A | 0x1C => binary(rest)?,
+            0x26 => binary(rest).and(binary(rest))?,
+            _ => return None,
+        };
+    }
+}
+
 fn binary<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = rest.try_get_u16().ok()?;
     rest.split_off(..length.into())
@@ -111,6 +129,13 @@ fn variable(rest: &mut &[u8]) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_reason_string_is_found_behind_other_properties() {
+        let properties = [19, 0x26, 0, 1, b'k', 0, 1, b'v', 0x11, 0, 0, 0, 9, 0x25, 0, 0x1F, 0, 2, b'n', b'o'];
+        assert_eq!(reason_string(&properties).as_deref(), Some("no"));
+        assert!((0..properties.len()).all(|length| reason_string(&properties[..length]).is_none()));
+    }
 
     #[test]
     fn a_short_property_after_several_subscription_identifiers_is_not_taken_for_payload() {

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::reason::Reason;
 use super::{Arrival, Refusal};
 use crate::message::Qos;
 
@@ -142,22 +143,19 @@ pub enum Incoming {
         session_present: bool,
         limits: Limits,
     },
-    Rejected {
-        code: u8,
-    },
+    Rejected(Reason),
     Publish(Box<Arrival>),
     Ack {
         kind: Ack,
         id: PacketId,
-        code: u8,
+        reason: Reason,
     },
     /// `codes` ends with one code for each filter. An UNSUBACK of MQTT 3.1.1 has none.
     SubscriptionAck {
         id: PacketId,
         codes: Vec<u8>,
+        words: Option<String>,
     },
     PingResp,
-    Disconnect {
-        code: u8,
-    },
+    Disconnect(Reason),
 }

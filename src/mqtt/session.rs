@@ -18,7 +18,9 @@ use std::time::Instant;
 use super::connection::Notice;
 use super::inbound::{Arrival, Inbound};
 use super::marker::{Doubt, Markers, Progress, SavedMarkers};
+use super::overdue::Watch;
 use super::packet::{Ack, Incoming, PacketId, Publish};
+use super::reason::Reason;
 use super::{Connection, Greeting, Loss, Refusal, Settings, codec, reason};
 use crate::change::{Commits, Ticket};
 use crate::message::Qos;
@@ -57,11 +59,15 @@ pub struct Exchange<T> {
     marker: Option<u64>,
     /// It was accepted with no marker, and its PUBREL has never left. A new connection repeats its PUBLISH.
     is_repeatable: bool,
+    /// The number of the PINGREQ that follows its last packet.
+    ping: u64,
+    /// The broker has said that nobody subscribes to its topic.
+    is_unheard: bool,
 }
 
 impl<T> Exchange<T> {
     fn new(qos: Qos, cargo: Option<T>, stage: Stage, ticket: Ticket, copies: u32) -> Self {
-        Self { qos, cargo, stage, ticket, copies, marker: None, is_repeatable: false }
+        Self { qos, cargo, stage, ticket, copies, marker: None, is_repeatable: false, ping: 0, is_unheard: false }
     }
 
     pub fn stage(&self) -> Stage {
@@ -79,6 +85,11 @@ impl<T> Exchange<T> {
 
     pub fn may_have_left(&self) -> bool {
         self.copies > 0
+    }
+
+    /// Its PUBLISH has gone out on more than two connections.
+    pub fn keeps_being_repeated(&self) -> bool {
+        self.copies > 2
     }
 }
 
@@ -98,6 +109,8 @@ pub enum Event<T> {
     /// The exchange is `Claimed` again, for the owner to send again, withdraw or disown.
     Refused(PacketId, Refusal),
     Complete(T),
+    /// Complete, but the broker had no subscriber to give it to.
+    Unheard(T),
     /// The owner must call [`Session::take`] on it before it polls again, or never.
     Arrived(Arrival),
 }
@@ -115,8 +128,12 @@ pub struct Session<T> {
     uncounted: VecDeque<PacketId>,
     /// Exchanges past `Claimed`, which take a place in the broker's window.
     on_the_wire: usize,
-    /// What is complete, for [`Event::Complete`].
-    complete: VecDeque<T>,
+    /// QoS 0 exchanges that are sent, in that order. Each is complete once the PINGREQ behind it is answered.
+    /// They are on the wire, but the broker's window does not count them.
+    awaiting_ping: VecDeque<PacketId>,
+    /// The events of exchanges that are complete.
+    complete: VecDeque<Event<T>>,
+    watch: Watch,
     markers: Markers,
     /// The broker calls the session present, and nothing is sent until the markers have shown that it is.
     awaits_check: bool,
@@ -143,7 +160,9 @@ impl<T> Session<T> {
             released: VecDeque::new(),
             on_the_wire: 0,
             uncounted: VecDeque::new(),
+            awaiting_ping: VecDeque::new(),
             complete: VecDeque::new(),
+            watch: Watch::default(),
             markers: Markers::new(SavedMarkers::default(), 0),
             awaits_check: false,
             doubt: None,
@@ -228,7 +247,8 @@ impl<T> Session<T> {
     }
 
     pub fn has_room(&self) -> bool {
-        self.on_the_wire < self.window()
+        self.on_the_wire - self.awaiting_ping.len() < self.window()
+            && self.awaiting_ping.len() < WIDEST_WINDOW
             && !self.connection.is_congested()
             && self.markers.allows_publishing(self.commits)
     }
@@ -281,25 +301,30 @@ impl<T> Session<T> {
     }
 
     /// Sends an exchange for which [`Session::may_publish`] holds.
-    pub fn publish(&mut self, id: PacketId, publish: Publish) -> Result<(), Refusal> {
+    pub fn publish(&mut self, id: PacketId, publish: Publish, now: Instant) -> Result<(), Refusal> {
+        if self.connection.liveness().is_some_and(|liveness| liveness.is_stretch_full()) {
+            self.connection.send_ping(now);
+        }
         let Some(exchange) = self.exchanges.get_mut(&id) else { return Ok(()) };
         let leaves_state = exchange.qos == Qos::ExactlyOnce || publish.retain && exchange.qos == Qos::AtLeastOnce;
         self.connection.send_publish(publish, id, exchange.may_have_left())?;
         exchange.marker = leaves_state.then(|| self.markers.follow()).flatten();
         exchange.copies += 1;
         exchange.stage = Stage::Sent;
+        exchange.ping = self.connection.next_ping();
         self.on_the_wire += 1;
         self.connection.unanswered += 1;
         if exchange.qos == Qos::AtMostOnce {
-            self.connection.unanswered -= 1;
-            let cargo = self.end(id);
-            self.complete.extend(cargo);
+            self.awaiting_ping.push_back(id);
         }
         Ok(())
     }
 
     /// Call it once all that can go for now is published.
     pub fn send_marker(&mut self, now: Instant) {
+        if self.awaiting_ping.front().is_some_and(|id| self.exchanges[id].ping == self.connection.next_ping()) {
+            self.connection.send_ping(now);
+        }
         let window = self.window();
         if self.has_accepted {
             self.markers.pace(window, now);
@@ -330,6 +355,8 @@ impl<T> Session<T> {
         self.changed |= self.markers.forget();
         self.released.clear();
         self.uncounted.clear();
+        self.awaiting_ping.clear();
+        self.watch.handle_down();
         (self.on_the_wire, self.connection.unanswered) = (0, 0);
         std::mem::take(&mut self.exchanges).into_values().collect()
     }
@@ -381,6 +408,7 @@ impl<T> Session<T> {
             return Some(event);
         }
         self.connection.handle_timeout(now, self.may_dial());
+        self.look_for_overdue(now);
         let progress = self.markers.handle_timeout(&self.connection, now);
         let event = self.handle_progress(progress).or_else(|| self.poll_notices(now));
         if event.is_none() {
@@ -389,10 +417,26 @@ impl<T> Session<T> {
         event
     }
 
+    /// Ends a connection on which the broker owes an answer for too long, so that the next one asks again.
+    fn look_for_overdue(&mut self, now: Instant) {
+        let Some(liveness) = self.connection.liveness() else { return };
+        let Some(ping) = self.watch.look(liveness.keep_alive(), liveness.answers(), now) else { return };
+        let owed = || self.exchanges.iter().filter(|(_, it)| matches!(it.stage, Stage::Sent | Stage::Released));
+        let overdue = || owed().filter(|(_, exchange)| exchange.ping <= ping);
+        if owed().next().is_none() {
+            self.watch.handle_idle();
+        } else if overdue().next().is_some() {
+            let ignored = overdue().filter(|(_, exchange)| exchange.stage == Stage::Sent).map(|(&id, _)| id).collect();
+            self.watch.handle_overdue();
+            let cause = "the broker answers pings, but has left a message unanswered; connecting again to repeat it";
+            self.connection.close(cause.into(), Loss::Ignored(ignored), now);
+        }
+    }
+
     fn poll_notices(&mut self, now: Instant) -> Option<Event<T>> {
         loop {
-            if let Some(cargo) = self.complete.pop_front() {
-                return Some(Event::Complete(cargo));
+            if let Some(event) = self.complete.pop_front() {
+                return Some(event);
             }
             let event = match self.connection.poll_notice()? {
                 Notice::Up { session_present } => {
@@ -407,6 +451,13 @@ impl<T> Session<T> {
                     self.handle_progress(progress);
                     Some(Event::Down { loss, unanswered, repeated })
                 }
+                Notice::Answered(ping) => {
+                    while let Some(id) = self.awaiting_ping.pop_front_if(|id| self.exchanges[id].ping <= ping) {
+                        self.connection.unanswered -= 1;
+                        self.finish(id);
+                    }
+                    None
+                }
                 Notice::TakenOver => {
                     // A client that only receives has nothing in doubt, and never abandons its session.
                     self.doubt = (!self.exchanges.is_empty()).then_some(Doubt::TakenOver);
@@ -416,7 +467,7 @@ impl<T> Session<T> {
                     let progress = self.markers.handle_packet(&packet, &mut self.connection, self.commits.next(), now);
                     self.handle_progress(progress)
                 }
-                Notice::Packet(Incoming::Ack { kind, id, code }) => self.handle_ack(kind, id, code),
+                Notice::Packet(Incoming::Ack { kind, id, reason }) => self.handle_ack(kind, id, &reason),
                 Notice::Packet(Incoming::Publish(arrival)) => self.handle_arrival(*arrival),
                 Notice::Packet(_) => None,
             };
@@ -451,9 +502,14 @@ impl<T> Session<T> {
             exchange.is_repeatable = exchange.marker.is_none();
             self.accept(id);
         } else {
-            let cargo = self.end(id);
-            self.complete.extend(cargo);
+            self.finish(id);
         }
+    }
+
+    fn finish(&mut self, id: PacketId) {
+        let is_unheard = self.exchanges.get(&id).is_some_and(|exchange| exchange.is_unheard);
+        let cargo = self.end(id);
+        self.complete.extend(cargo.map(if is_unheard { Event::Unheard } else { Event::Complete }));
     }
 
     fn handle_arrival(&mut self, arrival: Arrival) -> Option<Event<T>> {
@@ -464,7 +520,8 @@ impl<T> Session<T> {
         Some(Event::Arrived(arrival))
     }
 
-    fn handle_ack(&mut self, kind: Ack, id: PacketId, code: u8) -> Option<Event<T>> {
+    fn handle_ack(&mut self, kind: Ack, id: PacketId, answer: &Reason) -> Option<Event<T>> {
+        let code = answer.code;
         if kind == Ack::PubRel {
             let ticket = self.change();
             self.inbound.release(id, ticket);
@@ -479,7 +536,9 @@ impl<T> Session<T> {
                 self.count_answer(id);
                 return None;
             }
-            (Stage::Sent, Ack::PubAck | Ack::PubRec) => self.connection.unanswered -= 1,
+            (Stage::Sent, Ack::PubAck | Ack::PubRec) if exchange.qos != Qos::AtMostOnce => {
+                self.connection.unanswered -= 1
+            }
             _ => return None,
         }
         // EMQX answers the resend of a packet that it holds with 0x91.
@@ -488,9 +547,10 @@ impl<T> Session<T> {
             exchange.stage = Stage::Claimed;
             exchange.copies -= 1;
             self.on_the_wire -= 1;
-            return Some(Event::Refused(id, Refusal::from_code(code)));
+            return Some(Event::Refused(id, Refusal::stated(answer)));
         }
         self.has_accepted = true;
+        exchange.is_unheard = code == reason::NO_SUBSCRIBERS;
         exchange.stage = if kind == Ack::PubAck { Stage::Answered } else { Stage::Received };
         self.count_answer(id);
         None
@@ -521,6 +581,7 @@ impl<T> Session<T> {
             && self.commits.is_durable(exchange.ticket)
         {
             exchange.stage = Stage::Released;
+            exchange.ping = self.connection.next_ping();
             exchange.is_repeatable = false;
             exchange.marker = self.markers.follow();
             self.markers.hurry();
@@ -553,6 +614,8 @@ impl<T> Session<T> {
         self.accepted = in_order.filter(|id| self.exchanges[id].stage == Stage::Accepted).collect();
         self.on_the_wire -= unanswered.len() + repeated.len();
         self.connection.unanswered = 0;
+        self.awaiting_ping.clear();
+        self.watch.handle_down();
         self.inbound.drop_answers();
         (unanswered, repeated)
     }

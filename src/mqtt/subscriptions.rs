@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use bytes::BytesMut;
 
 use super::packet::{Limits, PacketId};
-use super::{Protocol, codec, filter, reason};
+use super::reason::Reason;
+use super::{Protocol, codec, filter};
 use crate::message::Qos;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -89,9 +90,9 @@ impl Subscriptions {
     }
 
     /// Takes a SUBACK or an UNSUBACK.
-    pub(super) fn handle_answer(&mut self, id: PacketId, code: u8) {
-        let refused =
-            |what: &str| (code >= 0x80).then(|| format!("the broker refused {what}: {}", reason::describe(code)));
+    pub(super) fn handle_answer(&mut self, id: PacketId, reason: &Reason) {
+        let code = reason.code;
+        let refused = |what: &str| (code >= 0x80).then(|| format!("the broker refused {what}: {reason}"));
         let (filter, problem) = match self.pending.remove(&id) {
             None => return,
             Some(Request::Subscribe(filter, qos)) if code == 0 && qos > Qos::AtMostOnce => {

@@ -20,12 +20,12 @@ const REISSUE: &str =
 pub async fn connect(stream: Stream, host: &str, tls: &Tls) -> Result<Stream, String> {
     let name = ServerName::try_from(host.to_owned()).map_err(|_| format!("{host} is not a valid host name"))?;
     let connector = tokio_rustls::TlsConnector::from(Arc::new(tls.load()?));
-    match connector.connect(name, stream).await.map_err(|cause| describe(&cause)) {
+    match connector.connect(name, stream).await {
         Ok(stream) => Ok(Box::new(stream)),
-        Err(cause) if cause == CLOSED => {
+        Err(cause) if is_closed(&cause) => {
             Err(format!("{CLOSED} in the TLS handshake; if this port does not speak TLS, change `url`"))
         }
-        Err(cause) => Err(cause),
+        Err(cause) => Err(describe(&cause)),
     }
 }
 
@@ -86,9 +86,8 @@ pub fn read_pem<T>(key: &str, path: &Path, what: &str, parse: impl Fn(&[u8]) -> 
 /// Names the cause of a failed read, write or handshake. TLS 1.3 refuses a client certificate only
 /// after the handshake. One cause has one text, because each new text is logged.
 pub fn describe(error: &io::Error) -> String {
-    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-    match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
-        None if matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe) => CLOSED.into(),
+    match failure(error) {
+        None if is_closed(error) => CLOSED.into(),
         None => format!("the connection broke: {error}"),
         Some(rustls::Error::InvalidCertificate(cause)) => {
             format!("the broker's certificate {}", describe_certificate(cause))
@@ -97,6 +96,16 @@ pub fn describe(error: &io::Error) -> String {
         Some(rustls::Error::InvalidMessage(_)) => "the broker does not speak TLS on this port; check `url`".into(),
         Some(other) => format!("TLS failed: {other}"),
     }
+}
+
+/// What TLS itself found wrong, if that is the error.
+pub fn failure(error: &io::Error) -> Option<&rustls::Error> {
+    error.get_ref()?.downcast_ref()
+}
+
+fn is_closed(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe)
 }
 
 fn describe_alert(alert: AlertDescription) -> String {

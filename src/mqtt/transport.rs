@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Sleep;
 
-use super::stream::{self, Opened, Stream};
+use super::stream::{self, Opened, Stream, Traffic};
 use super::{Connection, tls};
 
 /// More than a stock Mosquitto's window. So narrow a window must be refilled at once, or it loses a third of its rate.
@@ -20,6 +20,10 @@ const MANY: usize = 24;
 const ANSWER: usize = 4;
 /// How long a few answers may lie unread while more are awaited.
 const LONGEST_NAP: Duration = Duration::from_millis(3);
+/// The least time between two looks at the socket's traffic. The pings see to it that there are looks.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// More bytes than pings make, so that a proxy with nothing behind it shows no life.
+const SUBSTANTIAL: u64 = 256;
 
 #[derive(Default)]
 pub struct Transport {
@@ -27,6 +31,9 @@ pub struct Transport {
     state: State,
     /// Begins with the first wait after a read.
     nap: Option<Pin<Box<Sleep>>>,
+    last_look: Option<(Instant, Traffic)>,
+    /// Attempts in a row that have failed.
+    failures: usize,
 }
 
 #[derive(Default)]
@@ -42,27 +49,41 @@ impl Transport {
     pub fn poll(&mut self, cx: &mut Context<'_>, connection: &mut Connection) -> Poll<()> {
         if self.attempt != connection.wanted() {
             self.attempt = connection.wanted();
-            let dial = |_| State::Dialling(Box::pin(stream::open(connection.settings().clone())));
+            self.last_look = None;
+            if self.attempt.is_some() {
+                self.failures = if connection.unreachable().is_some() { self.failures + 1 } else { 0 };
+            }
+            let dial = |_| State::Dialling(Box::pin(stream::open(connection.settings().clone(), self.failures)));
             (self.state, self.nap) = (self.attempt.map(dial).unwrap_or_default(), None);
         }
-        let outcome = match &mut self.state {
+        match &mut self.state {
             State::Closed => return Poll::Pending,
-            State::Dialling(dial) => ready!(dial.as_mut().poll(cx)).map(|opened| {
-                self.state = State::Open(opened);
-                connection.handle_opened(Instant::now());
-            }),
+            State::Dialling(dial) => match ready!(dial.as_mut().poll(cx)) {
+                Ok(opened) => {
+                    self.state = State::Open(opened);
+                    connection.handle_opened(Instant::now());
+                }
+                Err(cause) => {
+                    self.state = State::Closed;
+                    connection.handle_closed(cause, Instant::now());
+                }
+            },
             State::Open(opened) => {
-                let outcome = match exchange(cx, &mut opened.stream, connection) {
+                let exchanged = exchange(cx, &mut opened.stream, connection);
+                look_for_life(opened, &mut self.last_look, connection);
+                let outcome = match exchanged {
                     Poll::Pending => Err(ready!(nap(cx, opened, &mut self.nap, connection))),
                     Poll::Ready(outcome) => outcome,
                 };
                 self.nap = None;
-                outcome.map_err(|cause| tls::describe(&cause))
+                if let Err(error) = outcome {
+                    self.state = State::Closed;
+                    match tls::failure(&error) {
+                        Some(_) => connection.handle_tls_failure(tls::describe(&error), Instant::now()),
+                        None => connection.handle_closed(tls::describe(&error), Instant::now()),
+                    }
+                }
             }
-        };
-        if let Err(cause) = outcome {
-            self.state = State::Closed;
-            connection.handle_closed(cause, Instant::now());
         }
         Poll::Ready(())
     }
@@ -73,6 +94,22 @@ impl Transport {
             State::Open(opened) => write(cx, &mut opened.stream, connection).map(drop),
             _ => Poll::Ready(()),
         }
+    }
+}
+
+/// On a slow link a whole packet may take longer than the broker may be silent, so its parts count too.
+fn look_for_life(opened: &Opened, last_look: &mut Option<(Instant, Traffic)>, connection: &mut Connection) {
+    let now = Instant::now();
+    if last_look.is_some_and(|(at, _)| now < at + LOOK_EVERY) {
+        return;
+    }
+    let Ok(traffic) = opened.traffic() else { return };
+    let Some((_, before)) = last_look.replace((now, traffic)) else { return };
+    if traffic.received >= before.received + SUBSTANTIAL {
+        connection.excuse_silence(now);
+    }
+    if before.waiting >= SUBSTANTIAL && traffic.acknowledged > before.acknowledged {
+        connection.handle_upload(now);
     }
 }
 

@@ -27,8 +27,9 @@ pub async fn connect(stream: Stream, endpoint: &Endpoint) -> Result<Stream, Stri
         ClientRequestBuilder::new(uri.map_err(|_| "the path in `url` is not valid")?).with_sub_protocol("mqtt");
     let opened = tokio_tungstenite::client_async(request, stream).await;
     let (socket, _) = opened.map_err(|cause| {
-        let cause = tls::describe(&to_io(cause));
-        if cause.contains("TLS") {
+        let error = to_io(cause);
+        let cause = tls::describe(&error);
+        if tls::failure(&error).is_some() {
             return cause;
         }
         format!("{endpoint} did not open a WebSocket ({cause}); check the scheme, the port and the path in `url`")

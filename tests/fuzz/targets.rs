@@ -91,7 +91,7 @@ fn broker_bytes(bytes: &[u8]) {
         }
         for id in 1..4 {
             if session.has_room() && session.may_publish(id) {
-                _ = session.publish(id, Publish::new("t", "", Qos::ExactlyOnce));
+                _ = session.publish(id, Publish::new("t", "", Qos::ExactlyOnce), now);
             }
         }
         session.begin_commit();

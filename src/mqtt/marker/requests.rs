@@ -94,7 +94,7 @@ impl Requests {
 
     pub fn answer(&mut self, packet: &Incoming, connection: &Connection) -> Option<Answer> {
         let (id, codes) = match packet {
-            Incoming::SubscriptionAck { id, codes } => (id, codes),
+            Incoming::SubscriptionAck { id, codes, .. } => (id, codes),
             Incoming::Publish(echo) => {
                 let request = self.unanswered.front_mut()?;
                 request.echoed |= 1 << request.topics.iter().take(8).position(|topic| *topic == echo.publish.topic)?;

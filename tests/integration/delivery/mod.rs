@@ -5,11 +5,14 @@ mod forgetting;
 mod host;
 mod kills;
 mod links;
+mod neighbours;
 mod operators;
 mod policies;
+mod refusals;
 mod regrouping;
 mod relay;
 mod reload;
+mod stalls;
 
 use std::cell::Cell;
 

@@ -6,7 +6,7 @@ mod events;
 mod faults;
 mod handshake;
 mod oversized;
-mod peer;
+pub mod peer;
 mod publishing;
 mod resuming;
 mod rig;

@@ -79,7 +79,9 @@ impl Site {
     }
 
     fn broker(&self) -> Mosquitto {
-        let broker = Mosquitto::with(&self.listeners);
+        let mut broker = Mosquitto::stopped(&self.listeners);
+        std::fs::write(broker.path("acl"), "pattern readwrite #\npattern readwrite $plantpost/#\n").unwrap();
+        broker.restart();
         self.ports.iter().for_each(|&port| wait_for_port(port));
         broker
     }
