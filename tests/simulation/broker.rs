@@ -33,6 +33,14 @@ enum Markers {
     AreAlwaysFound,
 }
 
+/// How a broker that answers pings leaves a PUBLISH unanswered.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Deafness {
+    DropsTheNext,
+    TakesTheNextInSilence,
+    DropsAllTo(&'static str),
+}
+
 #[derive(Clone, Default)]
 struct Session {
     held: BTreeMap<u16, Copy>,
@@ -56,6 +64,9 @@ pub struct Broker {
     pub denied: BTreeSet<&'static str>,
     /// The connection is dropped at a message to this topic.
     pub chokes_on: Option<&'static str>,
+    pub deafness: Option<Deafness>,
+    /// The payloads that it has left unanswered.
+    ignored: BTreeSet<Vec<u8>>,
     /// The chance of a passing refusal.
     pub moodiness: f64,
     markers: Markers,
@@ -82,6 +93,8 @@ impl Broker {
             is_up: true,
             denied: BTreeSet::new(),
             chokes_on: None,
+            deafness: None,
+            ignored: BTreeSet::new(),
             moodiness: 0.0,
             markers: obstacles.get(random.usize(..12)).filter(|_| !may_forget).copied().unwrap_or(Markers::Work),
             memory: Memory::default(),
@@ -166,6 +179,9 @@ impl Broker {
                     }
                     return None;
                 }
+                if self.ignores(id, &copy, random, checker) {
+                    return Some(Vec::new());
+                }
                 let code = self.publish(id, copy, random, checker);
                 if qos == 0 { Vec::new() } else { wire::ack(if qos == 1 { 0x40 } else { 0x50 }, id, code) }
             }
@@ -182,6 +198,25 @@ impl Broker {
             Packet::Ping => vec![0xD0, 0],
             Packet::Disconnect => return None,
         })
+    }
+
+    /// Returns whether this PUBLISH gets no answer.
+    fn ignores(&mut self, id: u16, copy: &Copy, random: &mut Rng, checker: &mut Checker<'_>) -> bool {
+        match self.deafness {
+            Some(Deafness::DropsAllTo(topic)) if topic == copy.topic => {}
+            Some(Deafness::DropsAllTo(_)) | None => return false,
+            Some(Deafness::DropsTheNext) => self.deafness = None,
+            Some(Deafness::TakesTheNextInSilence) => {
+                self.deafness = None;
+                self.publish(id, copy.clone(), random, checker);
+            }
+        }
+        checker.tally.saw("a PUBLISH with no answer");
+        // The agent takes silence for a refusal only when it is repeated.
+        if !self.ignored.insert(copy.payload.clone()) && self.session().held.contains_key(&id) {
+            checker.refused_while_held(copy);
+        }
+        true
     }
 
     fn connect(&mut self, client: String, clean: bool, checker: &mut Checker<'_>) -> Option<Vec<u8>> {

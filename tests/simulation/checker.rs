@@ -16,7 +16,7 @@ use crate::broker::Copy;
 use crate::scenario::LIFETIME;
 
 /// The usual seeds must come to each of these, or they prove less than they seem to.
-pub const SITUATIONS: [&str; 16] = [
+pub const SITUATIONS: &[&str] = &[
     "a lost CONNACK that said the session was gone",
     "a broker with which markers do not work",
     "a retained message that is sent again",
@@ -24,6 +24,8 @@ pub const SITUATIONS: [&str; 16] = [
     "a failed commit that was durable",
     "a failed commit that was lost",
     "a bundle",
+    "a PUBLISH with no answer",
+    "a packet that takes long to cross a narrow link",
     "a marked redelivery",
     "a message stored by the consumer",
     "a message in the failed queue",
@@ -363,7 +365,7 @@ impl<'a> Checker<'a> {
         let Some((_, count)) = earlier else { return self.check_order(uuid) };
         if life.qos < 2 || life.had_receipts {
             let is_marked = envelope.redelivery_count > 0 || life.may_repeat_unmarked;
-            assert!(is_marked || life.qos == 0 || life.had_receipts, "the repeat of {uuid} at QoS 1 is not marked");
+            assert!(is_marked || life.had_receipts, "the repeat of {uuid} below QoS 2 is not marked");
             return;
         }
         let in_doubt = life.first_sent < Some(losses) || life.may_repeat;

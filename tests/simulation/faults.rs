@@ -5,14 +5,14 @@ use std::time::Duration;
 use jiff::SignedDuration;
 use plantpost::agent::Core;
 
-use crate::broker::Broker;
+use crate::broker::{Broker, Deafness};
 use crate::scenario::TOPICS;
 use crate::world::World;
 
 impl World<'_> {
     pub fn inject_fault(&mut self) {
         let side = self.random.usize(..2);
-        let name = match self.random.u8(..38) {
+        let name = match self.random.u8(..40) {
             0..4 => self.crash(false, false),
             4..8 => self.crash(true, false),
             8..11 => self.crash(true, true),
@@ -53,6 +53,7 @@ impl World<'_> {
                 self.links[side].take_over(&mut self.random);
                 "another agent with the same client id"
             }
+            38 | 39 => self.deafen_broker(side),
             _ => return self.heal(),
         };
         self.checker.tally.fault(name);
@@ -119,6 +120,13 @@ impl World<'_> {
         }
     }
 
+    fn deafen_broker(&mut self, side: usize) -> &'static str {
+        let topic = TOPICS[self.random.usize(..TOPICS.len())];
+        let kinds = [Deafness::DropsTheNext, Deafness::TakesTheNextInSilence, Deafness::DropsAllTo(topic)];
+        self.brokers[side].deafness = self.random.choice(kinds);
+        "a broker that leaves a PUBLISH unanswered"
+    }
+
     fn upset_consumer(&mut self) -> &'static str {
         self.consumer.crash();
         (self.consumer.bad_luck, self.consumer.is_down) = (0.1, self.random.u8(..3) == 0);
@@ -156,6 +164,7 @@ impl World<'_> {
         trace!("all is well again");
         for broker in &mut self.brokers {
             (broker.is_up, broker.chokes_on, broker.moodiness) = (true, None, 0.0);
+            broker.deafness = None;
             broker.denied.clear();
         }
         (self.consumer.bad_luck, self.consumer.is_down) = (0.0, false);

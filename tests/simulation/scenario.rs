@@ -62,7 +62,7 @@ impl Scenario {
             url = 'mqtt://127.0.0.1:1'
             client_id = 'CLIENT'
             keep_alive = 'KEEP_ALIVEs'
-            resource_monitor = {{ command = ['true'], every = '3s' }}\n{}
+            resource_monitor = {{ command = ['true'], every = '3s' }}\n{}\n{}
             [destinations.b]
             url = 'mqtt://127.0.0.1:2'\n{}\n{}\n{}
             [notifications.part]
@@ -97,6 +97,7 @@ impl Scenario {
             pick(random, &["", "", "max_queue_size = '64KiB'"]),
             pick(random, &["", "", "journal = '10s'"]),
             pick(random, &in_doubt),
+            pick(random, &["", "", "", "max_rate = 20"]),
             pick(random, &in_doubt),
             pick(random, &["", "eoio_group = 'cloud'"]),
             if receipts {

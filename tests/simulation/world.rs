@@ -10,7 +10,7 @@ use plantpost::clock::Now;
 use plantpost::queue::{self, Change, Done, Job, Key, Ledger, PageRequest, QueueName, Record, Room, Saved, Store};
 
 use crate::Tally;
-use crate::broker::Broker;
+use crate::broker::{Broker, Deafness};
 use crate::checker::{Checker, Commit};
 use crate::consumer::Consumer;
 use crate::disk::Disk;
@@ -19,6 +19,7 @@ use crate::plant::{Plc, Source};
 use crate::scenario::Scenario;
 
 const STEPS: u32 = 2500;
+const LONGEST_UPLOAD: Duration = Duration::from_secs(4 * 3600);
 
 pub struct Agent {
     pub core: Core,
@@ -55,14 +56,15 @@ impl<'a> World<'a> {
         let mut random = Rng::with_seed(seed);
         let (scenario, disk) = (Scenario::new(&mut random), Disk::default());
         drop(Store::create(disk.clone(), seed).unwrap());
+        let now = Now { mono: Instant::now(), wall: "2027-01-01T00:00:00Z".parse().unwrap() };
         Self {
-            now: Now { mono: Instant::now(), wall: "2027-01-01T00:00:00Z".parse().unwrap() },
+            now,
             settings: scenario.settings(),
             checker: Checker::new(tally),
             disk,
             agent: None,
             brokers: [(); 2].map(|()| Broker::new(&mut random, scenario.loses_sessions)),
-            links: Default::default(),
+            links: [(); 2].map(|()| Link::new(&mut random, now.mono)),
             consumer: Consumer::default(),
             plc: Plc::new(scenario.boolean_handshake),
             failed_commit: None,
@@ -92,6 +94,8 @@ impl<'a> World<'a> {
             }
         }
         self.heal();
+        // No later fault ends this connection, so the agent must do that by itself.
+        self.brokers[self.random.usize(..2)].deafness = self.random.bool().then_some(Deafness::DropsTheNext);
         self.drain();
     }
 
@@ -112,6 +116,7 @@ impl<'a> World<'a> {
             self.pass_time(Duration::from_secs(5));
         }
         assert_eq!(self.checker.counted("part"), self.plc.parts, "a part has no message");
+        self.heal();
         self.stay_idle();
         self.checker.check_retained("level", self.brokers[0].retained("level"));
         if self.scenario.loses_sessions {
@@ -141,9 +146,15 @@ impl<'a> World<'a> {
         panic!("the agent keeps writing while idle");
     }
 
-    /// Lets everything happen that can without time passing.
+    /// Lets everything happen that takes no time, except on a narrow link.
     pub fn settle(&mut self) {
-        assert!((0..1_000_000).any(|_| !self.take_a_turn()), "the agent spins");
+        let limit = self.now.mono + LONGEST_UPLOAD;
+        loop {
+            assert!((0..1_000_000).any(|_| !self.take_a_turn()), "the agent spins");
+            let Some(next) = self.links.iter().filter_map(Link::next_upload).min() else { return };
+            assert!(next < limit, "a narrow link never gets through what the agent sends");
+            self.pass_time(next - self.now.mono);
+        }
     }
 
     /// Stops early at the agent's deadline. Only that wakes the agent, so a forgotten deadline stalls the run.
@@ -245,7 +256,8 @@ impl<'a> World<'a> {
     }
 
     fn towards_broker(&mut self, side: usize) -> bool {
-        let moved = self.links[side].towards_broker(&mut self.brokers[side], &mut self.random, &mut self.checker);
+        let (link, broker) = (&mut self.links[side], &mut self.brokers[side]);
+        let moved = link.towards_broker(broker, &mut self.random, &mut self.checker, self.now.mono);
         for copy in std::mem::take(&mut self.brokers[side].forwarded) {
             if !self.checker.forwarded(&copy) {
                 self.consumer.inbox.push_back(copy);
