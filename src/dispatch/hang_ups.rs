@@ -10,10 +10,11 @@ use std::time::Duration;
 use tracing::warn;
 
 use super::Dispatch;
+use super::outlet::Outlet;
 use crate::clock::Backoff;
 use crate::message::Message;
 use crate::mqtt::{Loss, PacketId, Refusal};
-use crate::queue::{Age, after};
+use crate::queue::{Age, Key, after};
 
 /// A connection that closes this soon after a refusal is taken to have closed because of it.
 const HANG_UP: Age = 1000;
@@ -26,6 +27,8 @@ const SPACING: Duration = Duration::from_millis(250);
 pub struct HangUps {
     /// The last refusal on this connection.
     refused: Option<(Age, Arc<Message>, Refusal)>,
+    /// The last topic at which the broker hung up, and until when it counts as denied.
+    denied: Option<(Arc<str>, Age)>,
     /// The last connection ended with a refusal, so the next one is no recovery.
     pub ended_last: bool,
     has_warned: bool,
@@ -72,31 +75,61 @@ impl Dispatch {
     pub(super) fn handle_hang_up(&mut self, index: usize, loss: &Loss, unanswered: &[PacketId]) -> bool {
         let (age, outlet) = (self.backlog.age(), &mut self.outlets[index]);
         let refused = outlet.hang_ups.refused.take().filter(|(at, ..)| age - at < HANG_UP);
-        let refused = refused.filter(|_| matches!(loss, Loss::Unexplained | Loss::Stated(_)));
-        outlet.hang_ups.ended_last = refused.is_some();
-        let Some((_, message, refusal)) = refused else { return false };
+        let culprit = match (loss, refused) {
+            (Loss::Unexplained | Loss::Stated(_), Some((_, message, refusal))) => {
+                outlet.brake(&message, refusal, age);
+                Some(message)
+            }
+            (Loss::Unexplained, None) => self.sent_to_denied_topic(index, unanswered),
+            _ => None,
+        };
+        let outlet = &mut self.outlets[index];
+        outlet.hang_ups.ended_last = culprit.is_some();
+        let Some(culprit) = culprit else { return false };
         outlet.session.connection_mut().excuse(self.backlog.now().mono);
         if !std::mem::replace(&mut outlet.hang_ups.has_warned, true) {
             warn!(destination = &*outlet.destination.name, "the broker closes the connection after a refusal");
         }
-        if message.route.eoio.is_some() {
-            return true;
-        }
-        if outlet.known_poison(&message.route.topic, 0, age).is_none() {
-            let brake = outlet.hang_ups.brakes.entry(message.notification.clone()).or_default();
-            brake.wait = brake.backoff.fail();
-            brake.until = after(age, brake.wait);
-        }
-        if refusal.is_about_topic() {
-            outlet.remember_poison(&message.route.topic, 0, refusal, after(age, REFUSED_FOR));
-        }
         // The broker may hold these, so each must be sent again, and may cost another connection.
-        let firsts = unanswered.iter().filter_map(|&id| Some(outlet.exchange(id)?.1.first()));
-        let is_alike = |it: &Message| it.notification == message.notification && it.route.eoio.is_none();
-        let alike = firsts.filter(|&key| self.backlog.entry(key).is_some_and(|it| is_alike(&it.record.message)));
-        for (place, key) in (1..).zip(alike.collect::<Vec<_>>()) {
+        let is_alike = |it: &Message| it.notification == culprit.notification && it.route.eoio.is_none();
+        let alike = self.messages_of(index, unanswered).filter(|(_, message)| is_alike(message));
+        for (place, key) in (1..).zip(alike.map(|(key, _)| key).collect::<Vec<_>>()) {
             self.wait(key, SPACING * place);
         }
         true
+    }
+
+    /// A broker that hangs up with packets unread resets the connection, and its refusal may be lost with that.
+    fn sent_to_denied_topic(&self, index: usize, unanswered: &[PacketId]) -> Option<Arc<Message>> {
+        let (topic, _) =
+            self.outlets[index].hang_ups.denied.as_ref().filter(|(_, until)| *until > self.backlog.age())?;
+        let mut messages = self.messages_of(index, unanswered).map(|(_, message)| message);
+        messages.find(|it| it.route.topic == *topic && it.route.eoio.is_none()).cloned()
+    }
+
+    /// The first message of each of these exchanges.
+    fn messages_of(&self, index: usize, ids: &[PacketId]) -> impl Iterator<Item = (Key, &Arc<Message>)> {
+        let firsts = ids.iter().filter_map(move |&id| Some(self.outlets[index].exchange(id)?.1.first()));
+        firsts.filter_map(|key| Some((key, &self.backlog.entry(key)?.record.message)))
+    }
+}
+
+impl Outlet {
+    /// Holds back the non-EOIO messages that are like one at which the broker has hung up.
+    fn brake(&mut self, message: &Message, refusal: Refusal, now: Age) {
+        if message.route.eoio.is_some() {
+            return;
+        }
+        let topic = &message.route.topic;
+        if self.known_poison(topic, 0, now).is_none() {
+            let brake = self.hang_ups.brakes.entry(message.notification.clone()).or_default();
+            brake.wait = brake.backoff.fail();
+            brake.until = after(now, brake.wait);
+        }
+        if refusal.is_about_topic() {
+            let until = after(now, REFUSED_FOR);
+            self.hang_ups.denied = Some((topic.clone(), until));
+            self.remember_poison(topic, 0, refusal, until);
+        }
     }
 }

@@ -89,7 +89,7 @@ fn the_delivery_promises_hold_through_every_fault() {
 fn a_seed_replays_exactly() {
     let [mut first, mut second] = [Tally::default(), Tally::default()];
     if !*TRACING {
-        assert!(passes(1, &mut first) && passes(1, &mut second));
+        assert!((1..4).all(|seed| passes(seed, &mut first) && passes(seed, &mut second)));
         assert!(first.faults.len() > 3);
     }
     assert_eq!(first, second);

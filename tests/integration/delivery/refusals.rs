@@ -1,7 +1,7 @@
 //! Brokers that refuse much, and what they say.
 
 use std::io::Write as _;
-use std::net::TcpListener;
+use std::net::{Shutdown, TcpListener};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -30,6 +30,31 @@ fn a_backlog_for_a_denied_topic_takes_few_connections_and_few_lines() {
     assert!(text(&line.agent.list("failed")[0]["last_error"]).contains("not authorised"));
     assert!(link.connections() < 50, "{} connections", link.connections());
     assert!(agent.log().lines().count() < 15, "{}", agent.log());
+}
+
+#[test]
+fn hang_ups_whose_refusal_is_lost_are_not_blamed_on_the_client_id() {
+    // This broker refuses one message and hangs up. From then on it hangs up before its refusal has left.
+    let (port, (hang_ups, seen)) = (free_port(), std::sync::mpsc::channel());
+    let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
+    std::thread::spawn(move || {
+        for (count, mut stream) in listener.incoming().flatten().enumerate() {
+            while let Some(packet) = read_packet(&mut stream) {
+                _ = stream.write_all(&usual_answer(&packet));
+                if let Some(id) = packet.windows(12).find(|bytes| bytes.starts_with(b"plant/bulk")) {
+                    _ = (count == 0).then(|| stream.write_all(&[0x40, 3, id[10], id[11], 0x87]));
+                    break;
+                }
+            }
+            _ = stream.shutdown(Shutdown::Write);
+            _ = std::io::copy(&mut stream, &mut std::io::sink());
+            _ = hang_ups.send(());
+        }
+    });
+    let line = Line::new(&format!("mqtt://127.0.0.1:{port}"), &format!("{DESTINATION}qos = 1\n{}", bulk(5, 1, "")));
+    let agent = line.start();
+    (0..5).for_each(|_| seen.recv_timeout(Duration::from_secs(60)).unwrap());
+    assert!(!agent.log().contains("client id"), "{}", agent.log());
 }
 
 #[test]
@@ -74,6 +99,14 @@ fn with_words(first: u8, head: &[u8], words: &str) -> Vec<u8> {
     [&[first, head.len() as u8 + 4 + length], head, &[3 + length, 0x1F, 0, length], words.as_bytes()].concat()
 }
 
+fn usual_answer(packet: &[u8]) -> Vec<u8> {
+    match packet[0] {
+        0x10 => vec![0x20, 3, 1, 0, 0],
+        0xC0 => vec![0xD0, 0],
+        _ => Vec::new(),
+    }
+}
+
 /// The URL of a broker that gives the answer that `script` has for a packet, and otherwise accepts CONNECT and pings.
 fn scripted(script: impl Fn(&[u8]) -> Option<Vec<u8>> + Send + 'static) -> String {
     let port = free_port();
@@ -81,12 +114,7 @@ fn scripted(script: impl Fn(&[u8]) -> Option<Vec<u8>> + Send + 'static) -> Strin
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
             while let Some(packet) = read_packet(&mut stream) {
-                let usual = match packet[0] {
-                    0x10 => vec![0x20, 3, 1, 0, 0],
-                    0xC0 => vec![0xD0, 0],
-                    _ => Vec::new(),
-                };
-                _ = stream.write_all(&script(&packet).unwrap_or(usual));
+                _ = stream.write_all(&script(&packet).unwrap_or_else(|| usual_answer(&packet)));
             }
         }
     });
