@@ -108,6 +108,8 @@ pub struct Subscriber {
     /// While a commit is being written, the receipts that wait for it.
     commit: Option<Vec<Publish>>,
     paused_since: Option<Instant>,
+    /// A message has arrived on the current connection.
+    has_arrivals: bool,
     findings: Vec<Finding>,
     /// Findings that are not made again while they hold.
     standing: Vec<Finding>,
@@ -140,6 +142,7 @@ impl Subscriber {
             batch: Batch::default(),
             commit: None,
             paused_since: None,
+            has_arrivals: false,
             findings: Vec::new(),
             standing: Vec::new(),
         }
@@ -167,6 +170,7 @@ impl Subscriber {
                     self.waiting.retain(|arrival| arrival.publish.qos == Qos::AtMostOnce);
                     self.waiting_ids.clear();
                     self.waiting_bytes.unacknowledged = 0;
+                    self.has_arrivals = false;
                 }
                 Event::Arrived(arrival) => self.wait(arrival),
                 Event::Refused(..) | Event::Complete(()) | Event::Unheard(()) => {}
@@ -200,6 +204,7 @@ impl Subscriber {
     }
 
     fn wait(&mut self, arrival: Arrival) {
+        self.has_arrivals = true;
         if arrival.publish.qos == Qos::AtMostOnce {
             if self.waiting_bytes.at_qos_0 > MOST_AT_QOS_0 {
                 return self.find_once(Finding::Flooded);
@@ -300,6 +305,10 @@ impl Subscriber {
         let connection = self.session.connection();
         if self.paused_since.is_some_and(|since| since + LONG_PAUSE <= now) {
             return Some("messages wait to be stored, so no more are read; the broker drops those past its own limit");
+        }
+        // A broker sends what it has kept before it answers SUBSCRIBE or the first ping, and that may take long.
+        if self.has_arrivals && !connection.is_subscribed() && !connection.is_proven() {
+            return None;
         }
         let ends_at_once = connection.limits().is_some_and(|limits| limits.session_expiry == Some(0));
         connection.problem().or(ends_at_once.then_some("the broker keeps no session, so a broken link loses messages"))

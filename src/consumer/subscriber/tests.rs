@@ -113,6 +113,17 @@ fn a_subscription_without_an_answer_is_a_problem_and_is_tried_on_a_new_connectio
 }
 
 #[test]
+fn an_answer_that_is_late_behind_a_backlog_is_no_problem_until_the_backlog_has_come() {
+    let mut rig = Rig::new(&["t"], &["t"]);
+    rig.connect(&[]);
+    rig.hear(&publish(1, false, &[], b"a"));
+    rig.wait(15);
+    assert_eq!((rig.subscriber.is_subscribed(), rig.problem()), (false, ""));
+    rig.hear(&PINGRESP);
+    assert!(rig.problem().contains("has not answered"));
+}
+
+#[test]
 fn a_broker_that_keeps_less_than_it_is_asked_to_is_told_of() {
     let mut rig = Rig::new(&["t"], &[]);
     (0..2).for_each(|_| rig.connect(&[0x11, 0, 0, 0, 60]));
