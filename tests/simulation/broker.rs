@@ -74,7 +74,7 @@ pub struct Broker {
     snapshot: Memory,
     forwarded_since_snapshot: Vec<Copy>,
     client: String,
-    /// The sessions have been changed behind the agent's back, and it has not connected since.
+    /// The sessions have been changed behind the agent's back, and it has published nothing since.
     is_changed_unseen: bool,
     /// The next CONNACK that says "no session" is lost with its connection.
     pub loses_connack: bool,
@@ -157,11 +157,20 @@ impl Broker {
 
     /// Exchanges that the agent's present session has left open.
     pub fn held(&self) -> usize {
-        self.memory
-            .sessions
-            .get(&self.client)
-            .filter(|_| !self.is_changed_unseen)
-            .map_or(0, |session| session.held.len())
+        if self.is_changed_unseen { 0 } else { self.open_exchanges() }
+    }
+
+    fn open_exchanges(&self) -> usize {
+        self.memory.sessions.get(&self.client).map_or(0, |session| session.held.len())
+    }
+
+    /// Nothing need show a restored agent the packet ids that were taken since its backup. The manual therefore asks
+    /// for a new session, which is given here only where it matters.
+    pub fn meet_restored_agent(&mut self, checker: &mut Checker<'_>) {
+        if self.open_exchanges() > 0 {
+            self.lose_sessions(checker);
+        }
+        self.take_snapshot();
     }
 
     /// The answer, or `None` to drop the connection.
@@ -171,6 +180,7 @@ impl Broker {
             Packet::Publish { id, qos, retain, topic, payload } => {
                 let copy = Copy { topic, payload, qos, retain };
                 checker.published(&copy);
+                self.is_changed_unseen = false;
                 assert!(copy.payload.len() < self.packet_size as usize, "a packet is over the broker's limit");
                 if self.chokes_on == Some(&copy.topic) {
                     checker.tally.fault("a message drops the connection");
@@ -227,7 +237,6 @@ impl Broker {
         let present = self.memory.sessions.contains_key(&client);
         self.memory.sessions.entry(client.clone()).or_default();
         self.client = client;
-        self.is_changed_unseen = false;
         if !present && !clean && std::mem::take(&mut self.loses_connack) {
             checker.tally.saw("a lost CONNACK that said the session was gone");
             return None;

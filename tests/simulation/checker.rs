@@ -1,6 +1,8 @@
 //! Holds a run to the promises of delivery. It sees only what crosses the agent's edges: the rows that
 //! are committed, the packets that brokers get, the lines that the consumer stores, and operators' acts.
 
+mod restore;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,6 +16,7 @@ use uuid::Uuid;
 use crate::Tally;
 use crate::broker::Copy;
 use crate::scenario::LIFETIME;
+pub use restore::Contents;
 
 /// The usual seeds must come to each of these, or they prove less than they seem to.
 pub const SITUATIONS: &[&str] = &[
@@ -33,6 +36,8 @@ pub const SITUATIONS: &[&str] = &[
     "a message in the in-doubt queue",
     "a skipped message",
     "a message put back or rerouted",
+    "a message that is stored again under a new stream",
+    "a message that is queued behind its notification's old order",
     "a full queue",
     "a stop with status 69",
 ];
@@ -40,7 +45,7 @@ pub const SITUATIONS: &[&str] = &[
 #[derive(Debug, Deserialize)]
 struct Envelope {
     uuid: Uuid,
-    seq: Option<u64>,
+    stream: Option<String>,
     settled: Option<u64>,
     redelivery_count: u32,
 }
@@ -64,8 +69,8 @@ struct Life {
     made: Instant,
     born: u64,
     qos: u8,
-    /// The `seq` and `redelivery_count` of each arrival.
-    arrivals: Vec<(Option<u64>, u32)>,
+    /// The `stream` and `redelivery_count` of each arrival.
+    arrivals: Vec<(Option<String>, u32)>,
     /// The value of `losses` when it was first sent.
     first_sent: Option<u64>,
     acts: Vec<Verb>,
@@ -94,8 +99,8 @@ pub struct Checker<'a> {
     may_abandon: bool,
     /// A jump of the clock looked like time spent stopped.
     pub clock_misled: bool,
-    /// An operator has given a stream a new id, which the consumer has never seen.
-    pub has_new_stream: bool,
+    /// The PLC's parts and cycles at the last restore.
+    restored_at: Option<(i128, i128)>,
 }
 
 impl<'a> Checker<'a> {
@@ -113,7 +118,7 @@ impl<'a> Checker<'a> {
             losses: 0,
             may_abandon: false,
             clock_misled: false,
-            has_new_stream: false,
+            restored_at: None,
         }
     }
 
@@ -126,7 +131,13 @@ impl<'a> Checker<'a> {
     }
 
     pub fn counted(&self, notification: &str) -> i128 {
-        self.counted.iter().filter(|((name, _), _)| **name == *notification).map(|(_, count)| *count).min().unwrap_or(0)
+        self.counted
+            .iter()
+            .filter(|((name, _), _)| **name == *notification)
+            .map(|(_, count)| *count)
+            .min()
+            .or(self.count_at_restore(notification))
+            .unwrap_or(0)
     }
 
     /// The disk holds what was committed, with all or none of a commit that failed.
@@ -213,16 +224,22 @@ impl<'a> Checker<'a> {
         if let Some(output) =
             [("part", "part"), ("edge", "cycle")].iter().find(|(name, _)| **name == *message.notification)
         {
-            let last = self.counted.entry((message.notification.clone(), message.assignment.clone())).or_default();
-            *last += 1;
+            let key = (message.notification.clone(), message.assignment.clone());
             let data: Value = serde_json::from_str(&message.content).unwrap();
-            assert_eq!(data[output.1], *last as i64, "a {} is lost, repeated or has the wrong data", output.1);
+            let number = data[output.1].as_i64().unwrap().into();
+            let last = self.counted.insert(key, number).unwrap_or(self.count_at_restore(output.0).unwrap_or(0));
+            // After a restore a trigger's state is out of date, so it may fire again for what the PLC still shows.
+            let is_excused = number == last && self.count_at_restore(output.0) == Some(last);
+            assert!(number == last + 1 || is_excused, "a {} is lost, repeated or has the wrong data", output.1);
         }
     }
 
     fn note_seq(&mut self, key: Key, record: &Record) {
         let route = &record.message.route;
         let Some(LaneKind::Eoio { group }) = self.lanes.get(&key.lane).cloned() else { return };
+        if self.in_an_old_order(key, record).next().is_some() {
+            self.tally.saw("a message that is queued behind its notification's old order");
+        }
         let last = self.last_seq.entry((group, route.destination.clone())).or_default();
         assert!(record.seq == *last + 1, "seq {} follows {last}", record.seq);
         *last = record.seq;
@@ -351,8 +368,11 @@ impl<'a> Checker<'a> {
         self.tally.saw("a message stored by the consumer");
         let envelope = &envelopes(line)[0];
         let life = &self.lives[&envelope.uuid];
-        let is_repeat = life.arrivals.iter().any(|(seq, _)| *seq == envelope.seq) && life.acts.is_empty();
-        assert!(!is_repeat || self.has_new_stream, "the consumer stored {} twice", envelope.uuid);
+        if life.acts.is_empty() && !life.arrivals.is_empty() {
+            let is_new_stream = life.arrivals.iter().all(|(stream, _)| *stream != envelope.stream);
+            assert!(is_new_stream, "the consumer stored {} twice", envelope.uuid);
+            self.tally.saw("a message that is stored again under a new stream");
+        }
         self.arrived(envelope);
     }
 
@@ -360,8 +380,8 @@ impl<'a> Checker<'a> {
         let (uuid, losses, may_abandon) = (envelope.uuid, self.losses, self.may_abandon);
         trace!("  ARRIVED {envelope:?}");
         let life = self.life(uuid);
-        let earlier = life.arrivals.last().copied();
-        life.arrivals.push((envelope.seq, envelope.redelivery_count));
+        let earlier = life.arrivals.last().cloned();
+        life.arrivals.push((envelope.stream.clone(), envelope.redelivery_count));
         let Some((_, count)) = earlier else { return self.check_order(uuid) };
         if life.qos < 2 || life.had_receipts {
             let is_marked = envelope.redelivery_count > 0 || life.may_repeat_unmarked;
@@ -374,11 +394,22 @@ impl<'a> Checker<'a> {
         self.tally.saw("a marked redelivery");
     }
 
-    /// An EOIO message first arrives only after all that stand before it.
+    /// The older messages of a notification and destination that stand in other lanes of the main queue.
+    fn in_an_old_order<'b>(&'b self, key: Key, like: &'b Record) -> impl Iterator<Item = (&'b Key, &'b Record)> {
+        let is_other = move |(id, kind): &(&LaneId, &LaneKind)| **id != key.lane && kind.queue() == QueueName::Main;
+        let older = move |(&lane, _)| self.rows.range(Key { lane, position: 0 }..Key { lane, ..key });
+        self.lanes.iter().filter(is_other).flat_map(older).filter(move |(_, Record { message, .. })| {
+            message.notification == like.message.notification
+                && message.route.destination == like.message.route.destination
+                && !message.is_republished()
+        })
+    }
+
+    /// An EOIO message first arrives only after all that stand before it, in its lane or in an old order.
     fn check_order(&self, uuid: Uuid) {
-        let Some((key, _)) = self.rows.iter().find(|(_, row)| row.message.uuid == uuid) else { return };
+        let Some((key, own)) = self.rows.iter().find(|(_, row)| row.message.uuid == uuid) else { return };
         if matches!(self.lanes[&key.lane], LaneKind::Eoio { .. }) && self.lives[&uuid].acts.is_empty() {
-            for (_, row) in self.rows.range(Key { position: 0, ..*key }..*key) {
+            for (_, row) in self.rows.range(Key { position: 0, ..*key }..*key).chain(self.in_an_old_order(*key, own)) {
                 let (before, life) = (row.message.uuid, &self.lives[&row.message.uuid]);
                 let is_set_aside = !life.acts.is_empty();
                 assert!(!life.arrivals.is_empty() || is_set_aside, "{uuid} overtook {before}");

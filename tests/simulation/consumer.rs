@@ -6,6 +6,7 @@ use fastrand::Rng;
 use plantpost::message::Qos;
 use plantpost::mqtt::Publish;
 use plantpost::receive::Sorter;
+use serde_json::Value;
 
 use crate::broker::Copy;
 use crate::checker::Checker;
@@ -18,12 +19,23 @@ pub struct Consumer {
     /// The chance of each mishap.
     pub bad_luck: f64,
     pub is_down: bool,
+    /// Like a consumer of the first release. Its receipts may be lost, but none comes late.
+    omits_uuid: bool,
     sorter: Sorter,
     file: Vec<Vec<u8>>,
     old_receipts: Vec<Vec<u8>>,
 }
 
+fn without_uuid(receipt: &[u8]) -> Vec<u8> {
+    let receipt: Value = serde_json::from_slice(receipt).unwrap();
+    format!(r#"{{"stream":{},"seq":{}}}"#, receipt["stream"], receipt["seq"]).into()
+}
+
 impl Consumer {
+    pub fn new(random: &mut Rng) -> Self {
+        Self { omits_uuid: random.u8(..3) == 0, ..Self::default() }
+    }
+
     pub fn crash(&mut self) {
         self.sorter = Sorter::default();
         self.file.iter().for_each(|line| self.sorter.recall(line).unwrap());
@@ -45,8 +57,9 @@ impl Consumer {
         }
         for receipt in self.sorter.take_receipts() {
             assert_eq!(receipt.topic, RECEIPTS);
-            self.old_receipts.push(receipt.payload.to_vec());
-            self.send(&receipt.payload, link, random, checker);
+            let receipt = if self.omits_uuid { without_uuid(&receipt.payload) } else { receipt.payload.to_vec() };
+            self.old_receipts.push(receipt.clone());
+            self.send(&receipt, link, random, checker);
         }
         true
     }
@@ -58,7 +71,7 @@ impl Consumer {
         if self.unlucky("a repeated receipt", random, checker) {
             link.tell_agent(RECEIPTS, receipt);
         }
-        if self.unlucky("a stale receipt", random, checker) {
+        if !self.omits_uuid && self.unlucky("a stale receipt", random, checker) {
             link.tell_agent(RECEIPTS, random.choice(&self.old_receipts).unwrap());
         }
         if self.unlucky("a malformed receipt", random, checker) {

@@ -76,6 +76,16 @@ impl Disk {
         state.cached.clone_from(&state.durable);
     }
 
+    pub fn file(&self) -> Vec<u8> {
+        self.state().cached.clone()
+    }
+
+    /// Call it while no process has the file open.
+    pub fn replace(&mut self, file: Vec<u8>) {
+        let mut state = self.state();
+        (state.cached, state.durable, state.unsynced) = (file.clone(), file, Vec::new());
+    }
+
     fn operate(&self) -> Result<MutexGuard<'_, State>, Error> {
         let mut state = self.state();
         if state.life != self.life || state.countdown == Some(0) {

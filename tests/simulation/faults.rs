@@ -6,13 +6,13 @@ use jiff::SignedDuration;
 use plantpost::agent::Core;
 
 use crate::broker::{Broker, Deafness};
-use crate::scenario::TOPICS;
+use crate::scenario::{Orders, TOPICS};
 use crate::world::World;
 
 impl World<'_> {
     pub fn inject_fault(&mut self) {
         let side = self.random.usize(..2);
-        let name = match self.random.u8(..40) {
+        let name = match self.random.u8(..46) {
             0..4 => self.crash(false, false),
             4..8 => self.crash(true, false),
             8..11 => self.crash(true, true),
@@ -35,7 +35,7 @@ impl World<'_> {
             }
             19..23 => self.upset_broker(side),
             23 => self.jump_clock(),
-            24 => self.reload(),
+            24 | 45 => self.reload(),
             25 if self.scenario.receipts => self.upset_consumer(),
             26..30 if self.scenario.has_operator => self.meddle(),
             32 | 33 if self.scenario.loses_sessions => {
@@ -54,6 +54,9 @@ impl World<'_> {
                 "another agent with the same client id"
             }
             38 | 39 => self.deafen_broker(side),
+            40 if self.scenario.is_restored => return self.back_up(),
+            41 if self.scenario.is_restored => self.restore(),
+            42..45 if self.scenario.is_restored => self.restore_soon_after_a_backup(),
             _ => return self.heal(),
         };
         self.checker.tally.fault(name);
@@ -146,6 +149,9 @@ impl World<'_> {
     fn reload(&mut self) -> &'static str {
         self.scenario.threads = [1, 3, 16, 1000][self.random.usize(..4)];
         self.scenario.edge_to = ["a", "b"][self.random.usize(..2)];
+        if self.random.bool() {
+            self.scenario.orders = Orders::new(&mut self.random);
+        }
         self.scenario.keep_alive = [15, 15, 4][self.random.usize(..3)];
         if self.scenario.loses_sessions && self.random.bool() {
             self.scenario.client_id += 1;

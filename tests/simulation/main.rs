@@ -21,6 +21,7 @@ mod faults;
 mod network;
 mod operator;
 mod plant;
+mod restore;
 mod scenario;
 mod wire;
 mod world;

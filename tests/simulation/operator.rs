@@ -133,7 +133,6 @@ impl World<'_> {
         let Some(status) = self.agent.as_ref().map(|agent| agent.core.status().delivery) else { return };
         let new_stream = status.blocked.iter().any(|blocked| blocked.advice.contains("--new-stream"));
         if status.paused || !status.held.is_empty() || new_stream {
-            self.checker.has_new_stream |= new_stream;
             self.ask(Request::Resume { notification: None, new_stream, author: author() }, "");
         }
         if status.blocked.iter().any(|blocked| blocked.reason.starts_with("in doubt")) {

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use plantpost::agent::Settings;
 use plantpost::catalog::TagIndex;
-use plantpost::event::{Acknowledge, Event};
+use plantpost::event::{Acknowledge, Event, OfferState};
 use plantpost::source::Report;
 use plantpost::source::handshake::{Handshake, Step};
 use plantpost::value::{Reading, Value};
@@ -30,6 +30,8 @@ pub struct Plc {
     signal_seen: bool,
     pub cycles: i128,
     count: i128,
+    /// It makes no part until a restored agent has committed to having seen the handshake at rest.
+    awaits_agent: bool,
 }
 
 impl Plc {
@@ -41,10 +43,15 @@ impl Plc {
         self.request != self.acknowledge
     }
 
+    /// A trigger whose state is out of date can overlook the next part or rise, so the agent gets time to catch up.
+    pub fn wait_for_agent(&mut self) {
+        (self.awaits_agent, self.signal_seen) = (true, false);
+    }
+
     /// `cycles_committed` is the last cycle that has a committed message.
     pub fn step(&mut self, random: &mut Rng, cycles_committed: i128) {
         match random.u8(..4) {
-            0 | 1 if self.is_waiting() => {}
+            0 | 1 if self.is_waiting() || self.awaits_agent => {}
             0 | 1 if self.boolean && self.request == 1 => (self.request, self.record) = (0, -1),
             0 | 1 if random.u8(..4) == 0 => self.record = -1,
             0 | 1 => {
@@ -81,6 +88,8 @@ pub struct Source {
     pub reports: VecDeque<Report>,
     /// Answered once this state of the signal is committed.
     barrier: Option<(oneshot::Receiver<()>, bool, i128)>,
+    /// Answered once the offer that shows the handshake at rest is committed.
+    at_rest: Option<oneshot::Receiver<()>>,
 }
 
 impl Source {
@@ -93,6 +102,7 @@ impl Source {
             handshake: Handshake::new(0, demand.handshakes[0].clone()),
             reports: VecDeque::new(),
             barrier: None,
+            at_rest: None,
         }
     }
 
@@ -102,6 +112,7 @@ impl Source {
             readings.filter(|(tag, reading)| self.reported.insert(*tag, reading.clone()).as_ref() != Some(reading));
         self.reports.push_back(Report::Event(Event::new(None, time, true, changes.collect())));
         self.handshake.poll();
+        plc.awaits_agent &= self.at_rest.take_if(|barrier| barrier.try_recv().is_ok()).is_none();
         if let Some((_, signal, cycles)) = self.barrier.take_if(|(barrier, ..)| barrier.try_recv().is_ok()) {
             plc.signal_seen |= (signal, cycles) == (plc.signal, plc.cycles);
         } else if self.barrier.is_none() && !plc.signal_seen {
@@ -128,7 +139,13 @@ impl Source {
                 self.handshake.handle_write(Ok(()), time)
             }
         };
+        let is_at_rest = offer.as_ref().is_some_and(|offer| matches!(offer.state, OfferState::Settled(_)));
         self.reports.extend(offer.map(Report::Offer));
+        if is_at_rest && plc.awaits_agent {
+            let (sender, barrier) = oneshot::channel();
+            self.at_rest = Some(barrier);
+            self.reports.push_back(Report::Barrier(sender));
+        }
         true
     }
 }

@@ -16,6 +16,8 @@ pub const LIFETIME: Duration = Duration::from_secs(20);
 pub struct Scenario {
     /// Sessions are lost and abandoned. Otherwise QoS 2 allows no repeat at all.
     pub loses_sessions: bool,
+    /// The queue is put back from backups, which loses sessions too.
+    pub is_restored: bool,
     pub has_operator: bool,
     pub boolean_handshake: bool,
     /// Whether the second destination has receipts.
@@ -23,9 +25,30 @@ pub struct Scenario {
     fixed: String,
     /// What a reload changes.
     pub edge_to: &'static str,
+    pub orders: Orders,
     pub client_id: u32,
     pub threads: u32,
     pub keep_alive: u32,
+}
+
+/// The keys that say in which order messages go.
+#[derive(Debug)]
+pub struct Orders {
+    second_destination: &'static str,
+    edge: &'static str,
+    count: &'static str,
+}
+
+impl Orders {
+    pub fn new(random: &mut Rng) -> Self {
+        let counts =
+            ["eoio = true", "eoio = true", "eoio = true", "eoio = true\neoio_group = 'counts'", "eoio = false"];
+        Self {
+            second_destination: pick(random, &["", "eoio_group = 'cloud'"]),
+            edge: pick(random, &["", "", "", "eoio_group = 'counts'"]),
+            count: pick(random, &counts),
+        }
+    }
 }
 
 fn pick<'a>(random: &mut Rng, choices: &[&'a str]) -> &'a str {
@@ -64,7 +87,7 @@ impl Scenario {
             keep_alive = 'KEEP_ALIVEs'
             resource_monitor = {{ command = ['true'], every = '3s' }}\n{}\n{}
             [destinations.b]
-            url = 'mqtt://127.0.0.1:2'\n{}\n{}\n{}
+            url = 'mqtt://127.0.0.1:2'\n{}\nSECOND_ORDER\n{}
             [notifications.part]
             trigger = 'handshake'
             handshake = {{ request = 'request', acknowledge = 'acknowledge' }}
@@ -77,12 +100,13 @@ impl Scenario {
             condition = 'signal'
             outputs = ['cycle']
             eoio = true
+            EDGE_ORDER
             retry_interval = '2s'
             send.out = {{ to = 'EDGE_TO', topic = 'edge' }}\n{}
             [notifications.count]
             outputs = ['count']
-            eoio = true
-            send.{}.topic = 'count'\n{}\n{}
+            COUNT_ORDER
+            send.{}.topic = 'count'\n{}
             [notifications.level]
             outputs = ['count']
             resend_failed = '15s'
@@ -99,7 +123,6 @@ impl Scenario {
             pick(random, &in_doubt),
             pick(random, &["", "", "", "max_rate = 20"]),
             pick(random, &in_doubt),
-            pick(random, &["", "eoio_group = 'cloud'"]),
             if receipts {
                 pick(random, &["receipts = 'receipts'", "receipts = 'receipts'\nqos = 2"])
             } else {
@@ -111,7 +134,6 @@ impl Scenario {
             pick(random, &in_order),
             pick(random, &["a", "b", "b"]),
             pick(random, &bundle),
-            pick(random, &["", "", "eoio_group = 'counts'"]),
             random.bool(),
             pick(random, &parallel),
             pick(random, &bundle),
@@ -122,11 +144,13 @@ impl Scenario {
         let (loses_sessions, has_operator) = (random.bool(), random.bool());
         Self {
             loses_sessions,
+            is_restored: loses_sessions && random.u8(..4) < if receipts { 3 } else { 1 },
             has_operator,
             boolean_handshake,
             receipts,
             fixed,
             edge_to: "a",
+            orders: Orders::new(random),
             client_id: 0,
             threads: 16,
             keep_alive: 15,
@@ -137,6 +161,9 @@ impl Scenario {
         let text = format!("[agent]\nmax_dispatch_threads = {}\n{}", self.threads, self.fixed);
         let text = text.replace("CLIENT", &format!("agent{}", self.client_id)).replace("EDGE_TO", self.edge_to);
         let text = text.replace("KEEP_ALIVE", &self.keep_alive.to_string());
+        let Orders { second_destination, edge, count } = self.orders;
+        let text = text.replace("SECOND_ORDER", second_destination).replace("EDGE_ORDER", edge);
+        let text = text.replace("COUNT_ORDER", count);
         trace!("{text}");
         match config::load_text(Path::new("simulated.toml"), &text, Variables::ENVIRONMENT) {
             Ok(loaded) => Arc::new(loaded.settings),

@@ -16,6 +16,7 @@ use crate::consumer::Consumer;
 use crate::disk::Disk;
 use crate::network::Link;
 use crate::plant::{Plc, Source};
+use crate::restore::Backup;
 use crate::scenario::Scenario;
 
 const STEPS: u32 = 2500;
@@ -43,8 +44,9 @@ pub struct World<'a> {
     pub brokers: [Broker; 2],
     pub links: [Link; 2],
     pub consumer: Consumer,
-    plc: Plc,
-    failed_commit: Option<Commit>,
+    pub plc: Plc,
+    pub backup: Option<Backup>,
+    pub failed_commit: Option<Commit>,
     unrecorded_losses: Vec<Arc<str>>,
     /// The wall clock has jumped since the last commit.
     pub has_jumped: bool,
@@ -65,8 +67,9 @@ impl<'a> World<'a> {
             agent: None,
             brokers: [(); 2].map(|()| Broker::new(&mut random, scenario.loses_sessions)),
             links: [(); 2].map(|()| Link::new(&mut random, now.mono)),
-            consumer: Consumer::default(),
+            consumer: Consumer::new(&mut random),
             plc: Plc::new(scenario.boolean_handshake),
+            backup: None,
             failed_commit: None,
             unrecorded_losses: Vec::new(),
             has_jumped: false,
@@ -78,6 +81,7 @@ impl<'a> World<'a> {
 
     pub fn run(mut self) {
         trace!("{:?}", self.brokers.each_ref().map(|broker| (broker.habit, broker.window)));
+        self.back_up();
         let peril = [0.004, 0.015, 0.04][self.random.usize(..3)];
         for _ in 0..STEPS {
             if self.random.f64() < peril {
@@ -100,8 +104,11 @@ impl<'a> World<'a> {
     }
 
     fn drain(&mut self) {
+        // A round ends at the agent's next deadline, so rounds are short while it paces itself.
+        let earliest_end = self.now.mono + Duration::from_secs(300);
         for round in 0.. {
-            assert!(round < 400, "the queue does not drain: {:#?}", self.agent.as_ref().map(|it| it.core.status()));
+            let may_go_on = round < 400 || (round < 10_000 && self.now.mono < earliest_end);
+            assert!(may_go_on, "the queue does not drain: {:#?}", self.agent.as_ref().map(|it| it.core.status()));
             self.poll_plant();
             self.settle();
             let is_recorded = !self.plc.is_waiting() && self.checker.counted("edge") == self.plc.cycles;
