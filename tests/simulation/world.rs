@@ -358,13 +358,19 @@ fn ledger(commit: &Commit) -> Option<&Ledger> {
     commit.changes.iter().find_map(|change| if let Change::Ledger(ledger) = change { Some(ledger) } else { None })
 }
 
-/// Whether the disk shows the last word of a commit on each message that it names.
+/// Whether the disk shows the last word of a commit on each message and marker that it names.
 fn took_effect(commit: &Commit, saved: &Saved, rows: &BTreeMap<Key, Record>) -> bool {
     let records =
         commit.changes.iter().filter_map(|it| if let Change::Record(key, row) = it { Some((key, row)) } else { None });
     let last_words: BTreeMap<_, _> = records.collect();
     last_words.into_iter().all(|(key, row)| rows.get(key) == row.as_ref())
         && ledger(commit).is_none_or(|it| *it == saved.ledger)
+        && commit.changes.iter().all(|change| match change {
+            Change::Session(to, Some(session)) => {
+                saved.sessions.get(to).is_some_and(|it| it.markers == session.markers)
+            }
+            _ => true,
+        })
 }
 
 pub fn read_all(store: &mut Store, saved: &Saved) -> Result<BTreeMap<Key, Record>, queue::Error> {
