@@ -127,6 +127,12 @@ impl Link {
         });
     }
 
+    /// For a driver that receives acknowledgements while it has lent out the link. It must keep the receiver until
+    /// it ends, because the agent takes a closed channel for a driver that has failed.
+    pub fn take_acknowledgements(&mut self) -> mpsc::Receiver<Acknowledge> {
+        std::mem::replace(&mut self.acknowledgements, mpsc::channel(1).1)
+    }
+
     /// Resolves when the source is to stop.
     pub fn stopped(&self) -> impl Future<Output = ()> + use<> {
         let health = self.health.clone();

@@ -3,11 +3,11 @@
 //! Every source reconnects for ever, and one that fails never delays another.
 
 pub mod folder;
-pub mod handshake;
 mod link;
 pub mod modbus;
 pub mod mqtt;
 pub mod opcua;
+mod poll;
 pub mod tag;
 
 use std::path::Path;
@@ -16,6 +16,7 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 pub use link::{Controls, Handover, Health, Link, Recalled, Report, Tally, link};
+pub use poll::{WriteError, handshake};
 
 use crate::catalog::Demand;
 use crate::pipeline::Pipeline;

@@ -1,47 +1,7 @@
 //! Faults, in words that lead to their fixes.
 
-use std::time::Duration;
-
 use super::request::{Flaw, Stray};
-use super::scan::Scan;
-use super::state::{Exchange, UnitState};
-use super::{Fault, Line, Settings, Span, Tag, Unit};
-
-const MOST_PROBLEMS: usize = 20;
-
-/// What is wrong with a source now, each thing once.
-pub fn problems(settings: &Settings, units: &[UnitState], exchanges: &[Exchange]) -> Vec<String> {
-    let of_unit = |(index, (unit, state))| {
-        let scans = exchanges.iter().filter(move |exchange| exchange.unit == index).flat_map(|it| &it.scans);
-        unit_problems(settings, unit, state, scans)
-    };
-    let mut problems = Vec::new();
-    for problem in settings.units.iter().zip(units).enumerate().flat_map(of_unit) {
-        if problems.contains(&problem) {
-            continue;
-        } else if problems.len() == MOST_PROBLEMS {
-            problems.push("there are more problems than these".into());
-            break;
-        }
-        problems.push(problem);
-    }
-    problems
-}
-
-fn unit_problems<'a>(
-    settings: &Settings,
-    unit: &Unit,
-    state: &'a UnitState,
-    handshakes: impl Iterator<Item = &'a Scan>,
-) -> Vec<String> {
-    if let Some(Err(fault)) = &state.answer {
-        return vec![fault.advice(&settings.line, unit)];
-    }
-    let faults = state.cycles.groups.iter().map(|group| &group.scan).chain(handshakes).flat_map(Scan::faults);
-    let writes = state.failed_writes.iter().map(|(tag, why)| write(unit, settings.tag(*tag), why));
-    let refusals = faults.take(MOST_PROBLEMS + 1).map(|(span, tag, fault)| refusal(unit, span, tag, fault));
-    state.cycles.too_fast().map(overrun).into_iter().chain(writes).chain(refusals).collect()
-}
+use super::{Fault, Line, Span, Tag, Unit};
 
 impl Fault {
     /// What went wrong with the line or with `unit`, and what to try.
@@ -79,7 +39,7 @@ impl Fault {
 }
 
 /// `tag` is the first that the read of `span` serves.
-fn refusal(unit: &Unit, span: Span, tag: &Tag, fault: &Fault) -> String {
+pub fn refusal(unit: &Unit, span: Span, tag: &Tag, fault: &Fault) -> String {
     let fix = match *fault {
         _ if fault.is_unanswered() => "it answers other reads; check the address, or raise `timeout`".into(),
         _ if fault.is_about_addresses() && span != tag.span() => {
@@ -99,21 +59,4 @@ fn refusal(unit: &Unit, span: Span, tag: &Tag, fault: &Fault) -> String {
     format!("tag `{}`: reading {span} of {unit} gives {fault}; {fix}", tag.common.name)
 }
 
-fn overrun(poll: Duration) -> String {
-    let poll = humantime::format_duration(poll);
-    format!("the line is too slow for a poll every {poll}; raise `poll`, at least for tags that change slowly")
-}
-
 pub const NO_MASK_WRITE: &str = "the device cannot write one bit of a register (function 22); give the tag a coil, or a whole register as type bool";
-
-fn write(unit: &Unit, tag: &Tag, reason: &str) -> String {
-    format!("tag `{}` cannot be written to {unit}: {reason}", tag.common.name)
-}
-
-/// Logs the change from one list of problems to the next.
-pub fn log(source: &str, before: &[String], now: &[String]) {
-    now.iter().filter(|problem| !before.contains(problem)).for_each(|problem| tracing::warn!(source, "{problem}"));
-    if now.is_empty() && !before.is_empty() {
-        tracing::info!(source, "the source has recovered");
-    }
-}

@@ -1,13 +1,12 @@
 //! Modbus sources: TCP, serial RTU and RTU over TCP.
 //!
-//! `plan`, `layout`, `pass`, `scan`, `cycles` and `schedule` decide what to read, and `roster`, `fence`, `liveness` and
-//! `transaction` how far to trust the line, all with no I/O. `driver` runs one source on a `bus`,
-//! which it shares with every source of the same `url`. Only `wire` knows the Modbus library.
+//! `device` connects a source to the polling engine. `plan`, `layout`, `pass` and `scan` decide what to read, and
+//! `roster`, `fence`, `liveness` and `transaction` how far to trust the line, all with no I/O. Sources with the same
+//! `url` share one `bus`. Only `wire` knows the Modbus library.
 
 mod address;
 mod bus;
-mod cycles;
-mod driver;
+mod device;
 mod fence;
 mod format;
 mod health;
@@ -19,9 +18,7 @@ mod port;
 mod request;
 mod roster;
 mod scan;
-mod schedule;
 mod settings;
-mod state;
 mod transaction;
 mod wire;
 
@@ -51,7 +48,7 @@ pub fn start(sources: Vec<Assignment<Settings>>, tasks: &mut JoinSet<()>) {
         // Tokio's mutex is fair, so the sources take turns, a request at a time.
         let bus = Arc::new(Mutex::new(Bus::shared(line, delay, units.len())));
         for source in sources {
-            tasks.spawn(driver::run(source, bus.clone()));
+            tasks.spawn(device::run(source, bus.clone()));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Reads one list of tags of one unit, again and again. It does no I/O.
 //!
-//! A pass is `begin`, then `request` and `handle` in turn, then `finish`. Readings change only in `finish` and
-//! `spoil`, and only a tag whose registers differ from the last pass is decoded.
+//! A *pass* reads each of them once. It is `begin`, then `request` and `handle` in turn, then `finish`, which decodes
+//! the tags whose registers differ from the last pass.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,32 +12,25 @@ use super::plan::plan;
 use super::request::Reply;
 use super::{Fault, Limits, Span, Tag};
 use crate::catalog::TagIndex;
-use crate::source::tag::Latest;
-use crate::value::{Quality, Reading};
-
-pub type Changes = Vec<(TagIndex, Reading)>;
+use crate::source::poll::Wanted;
+use crate::value::Reading;
 
 pub struct Scan {
     tags: Arc<[Tag]>,
-    /// Positions in the catalog.
-    wanted: Vec<TagIndex>,
+    /// The tags to read, as positions in the catalog. A *slot* is a position in this list.
+    list: Arc<[TagIndex]>,
     pub layout: Layout,
     passes: Passes,
-    latest: Latest,
 }
 
 impl Scan {
-    pub fn new(tags: Arc<[Tag]>, wanted: Vec<TagIndex>, limits: Limits) -> Self {
-        let layout = Layout::new(plan(wanted.iter().map(|tag| tags[tag % tags.len()].reach(&tags)), limits));
-        Self { latest: Latest::new(wanted.len()), tags, wanted, layout, passes: Passes::new() }
+    pub fn new(tags: Arc<[Tag]>, list: Arc<[TagIndex]>, limits: Limits) -> Self {
+        let layout = Layout::new(plan(list.iter().map(|tag| tags[tag % tags.len()].reach(&tags)), limits));
+        Self { tags, list, layout, passes: Passes::new() }
     }
 
     fn tag(&self, slot: usize) -> &Tag {
-        &self.tags[self.wanted[slot] % self.tags.len()]
-    }
-
-    pub fn wanted(&self) -> &[TagIndex] {
-        &self.wanted
+        &self.tags[self.list[slot] % self.tags.len()]
     }
 
     pub fn begin(&mut self) {
@@ -59,52 +52,30 @@ impl Scan {
         self.passes.abandon(&mut self.layout, fault);
     }
 
-    /// Ends the pass and adds what changed. Returns whether [`Self::faults`] may have changed.
-    pub fn finish(&mut self, changes: &mut Changes) -> bool {
-        let mut news = false;
+    /// Ends the pass, and gives `take` each wanted reading with its slot. Returns whether [`Self::faults`] may have changed.
+    pub fn finish(&mut self, wanted: Wanted, mut take: impl FnMut(usize, Reading)) -> bool {
+        let mut faults_changed = false;
         for block in &mut self.layout.blocks {
-            let Some(reply) = block.reply.take().filter(|reply| block.decoded.as_ref() != Some(reply)) else {
+            let Some(reply) = block.reply.take() else { continue };
+            let before = block.decoded.as_ref().and_then(|reply| reply.as_ref().ok());
+            if block.decoded.as_ref() != Some(&reply) {
+                faults_changed |= before.is_none() || reply.is_err();
+            } else if wanted == Wanted::Changed {
                 continue;
-            };
-            let (span, before) = (block.read.span, block.decoded.as_ref().and_then(|reply| reply.as_ref().ok()));
-            news |= before.is_none() || reply.is_err();
+            }
+            let (span, before) = (block.read.span, before.filter(|_| wanted == Wanted::Changed));
             for member in &block.read.members {
                 let part = |values| member.reach.within(span, values);
                 let reading = match &reply {
                     Ok(values) if before.is_some_and(|before| part(before) == part(values)) => continue,
-                    Ok(values) => self.tags[self.wanted[member.slot] % self.tags.len()].read(&self.tags, span, values),
+                    Ok(values) => self.tags[self.list[member.slot] % self.tags.len()].read(&self.tags, span, values),
                     Err(fault) => Reading::bad(fault.quality()),
                 };
-                if self.latest.update(member.slot, &reading) {
-                    changes.push((self.wanted[member.slot], reading));
-                }
+                take(member.slot, reading);
             }
             block.decoded = Some(reply);
         }
-        news
-    }
-
-    /// Makes every value that was read stale, until the next `finish`.
-    pub fn spoil(&mut self, changes: &mut Changes) {
-        for block in &mut self.layout.blocks {
-            block.decoded.take_if(|reply| reply.is_ok());
-        }
-        let stale = Reading::bad(Quality::STALE);
-        for (slot, tag) in self.wanted.iter().enumerate() {
-            if self.latest.get(slot).quality == Quality::Good {
-                self.latest.update(slot, &stale);
-                changes.push((*tag, stale.clone()));
-            }
-        }
-    }
-
-    /// One for each wanted tag, in order.
-    pub fn readings(&self) -> Vec<Reading> {
-        (0..self.wanted.len()).map(|slot| self.latest.get(slot)).collect()
-    }
-
-    pub fn bad_tags(&self) -> usize {
-        self.latest.bad()
+        faults_changed
     }
 
     /// The reads that the unit refuses, or ignores while it answers others, each with its first tag.
@@ -124,15 +95,32 @@ mod tests {
     use super::super::Format;
     use super::super::layout::{IGNORED_FOR, MISSING_FOR, SPLIT_FOR};
     use super::*;
-    use crate::value::Value;
+    use crate::source::poll::{Changes, Values};
+    use crate::value::{Quality, Value};
 
-    fn scan(offsets: impl IntoIterator<Item = u16>) -> Scan {
+    /// A scan, and what the engine makes of its readings.
+    struct Polled {
+        scan: Scan,
+        values: Values,
+        readings: Vec<Reading>,
+    }
+
+    impl Polled {
+        fn bad_tags(&self) -> usize {
+            self.values.bad_tags()
+        }
+    }
+
+    fn scan(offsets: impl IntoIterator<Item = u16>) -> Polled {
         let tags: Arc<[Tag]> = offsets.into_iter().map(|offset| Tag::holding(offset, Format::U16)).collect();
-        Scan::new(tags.clone(), (0..tags.len()).collect(), Limits::default())
+        let list: Arc<[TagIndex]> = (0..tags.len()).collect();
+        let readings = vec![Reading::bad(Quality::NOT_READ_YET); tags.len()];
+        Polled { scan: Scan::new(tags, list.clone(), Limits::default()), values: Values::new(list), readings }
     }
 
     /// The reads and the changes of one pass, and of the retry after it.
-    fn pass_over(scan: &mut Scan, now: Instant, mut device: impl FnMut(Span) -> Reply) -> (Vec<Span>, Changes) {
+    fn pass_over(polled: &mut Polled, now: Instant, mut device: impl FnMut(Span) -> Reply) -> (Vec<Span>, Changes) {
+        let Polled { scan, values, readings } = polled;
         let (mut reads, mut changes, mut last_answered) = (Vec::new(), Vec::new(), None);
         scan.begin();
         while let Some(span) = scan.request(last_answered, now) {
@@ -141,7 +129,10 @@ mod tests {
             reads.push(span);
             scan.handle(span, reply, now);
         }
-        scan.finish(&mut changes);
+        scan.finish(values.begin_update(), |slot, reading| {
+            readings[slot] = reading.clone();
+            values.update(slot, reading, false, &mut changes);
+        });
         if let Some(retry) = scan.layout.retry(now) {
             reads.push(retry.span);
             scan.layout.handle_retry(retry, &device(retry.span), now);
@@ -150,7 +141,7 @@ mod tests {
     }
 
     /// The number of requests and the changes of one pass over a device that has `register`.
-    fn pass(scan: &mut Scan, now: Instant, register: impl Fn(u32) -> Result<u16, Fault>) -> (usize, Changes) {
+    fn pass(scan: &mut Polled, now: Instant, register: impl Fn(u32) -> Result<u16, Fault>) -> (usize, Changes) {
         let (reads, changes) = pass_over(scan, now, |span| (span.start..span.end).map(&register).collect());
         (reads.len(), changes)
     }
@@ -182,7 +173,7 @@ mod tests {
         let device = |at| if at == 41 { Err(Fault::Exception(2)) } else { Ok(1) };
         assert!(pass(&mut scan, now, device).0 <= 15);
         assert_eq!(scan.bad_tags(), 1);
-        assert_eq!(scan.faults().map(|(_, tag, _)| tag.offset).collect::<Vec<_>>(), [41]);
+        assert_eq!(scan.scan.faults().map(|(_, tag, _)| tag.offset).collect::<Vec<_>>(), [41]);
         assert_eq!(pass(&mut scan, now, |_| Ok(1)).1, []);
         assert_eq!(pass(&mut scan, now + MISSING_FOR, |_| Ok(1)).1, [(41, good(1))]);
         assert_eq!(pass(&mut scan, now + MISSING_FOR, |_| Ok(1)), (1, vec![]));
@@ -205,7 +196,7 @@ mod tests {
         let device = |at| if at == 41 { Err(Fault::Silent) } else { Ok(1) };
         pass(&mut scan, start, device);
         assert_eq!(scan.bad_tags(), 1);
-        assert_eq!(scan.faults().map(|(_, tag, _)| tag.offset).collect::<Vec<_>>(), [41]);
+        assert_eq!(scan.scan.faults().map(|(_, tag, _)| tag.offset).collect::<Vec<_>>(), [41]);
         let mut time_outs = 0;
         for second in 0..3600 {
             let (reads, changes) = pass_over(&mut scan, start + Duration::from_secs(second), |span| {
@@ -261,7 +252,7 @@ mod tests {
                     Ok(vec![number; span.count() as usize])
                 });
                 let number = |it: Reading| if let Value::Int(number) = it.value { Some(number) } else { None };
-                let read: Vec<i128> = scan.readings().into_iter().filter_map(number).collect();
+                let read: Vec<i128> = scan.readings.iter().cloned().filter_map(number).collect();
                 assert!(read.is_sorted(), "seed {seed}");
                 if let [first, .., last] = read[..] {
                     assert!(!lost.iter().any(|lost| (first..last).contains(lost)), "seed {seed}");
@@ -275,7 +266,7 @@ mod tests {
     fn a_stale_value_is_good_again_even_if_it_has_not_changed() {
         let (mut scan, now, mut changes) = (scan([0]), Instant::now(), Vec::new());
         pass(&mut scan, now, |_| Ok(1));
-        scan.spoil(&mut changes);
+        scan.values.make_stale(&mut changes);
         assert_eq!(changes, [(0, Reading::bad(Quality::STALE))]);
         assert_eq!(pass(&mut scan, now, |_| Ok(1)).1, [(0, good(1))]);
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::{Format, Order, Request, Span, Table};
 use crate::catalog::TagIndex;
+use crate::source::poll::{WriteError, by_interval};
 use crate::source::tag;
 use crate::value::{Reading, Value};
 
@@ -32,13 +33,11 @@ impl Settings {
     }
 
     pub fn poll(&self, tag: TagIndex) -> Duration {
-        self.tag(tag).common.poll.unwrap_or(self.shared.poll)
+        self.shared.poll_of(&self.tag(tag).common)
     }
 
     pub fn by_poll(&self, tags: &[TagIndex]) -> BTreeMap<Duration, Vec<TagIndex>> {
-        let mut groups: BTreeMap<Duration, Vec<TagIndex>> = BTreeMap::new();
-        tags.iter().for_each(|tag| groups.entry(self.poll(*tag)).or_default().push(*tag));
-        groups
+        by_interval(tags.iter().map(|tag| (*tag, self.poll(*tag))))
     }
 }
 
@@ -195,8 +194,10 @@ impl Tag {
     }
 
     /// The request that makes this tag read as `value`.
-    pub(super) fn write(&self, value: &Value) -> Result<Request, String> {
-        self.unwritable().map_or(Ok(()), Err)?;
+    pub(super) fn write(&self, value: &Value) -> Result<Request, WriteError> {
+        if let Some(reason) = self.unwritable() {
+            return Err(WriteError::Unfit(reason));
+        }
         match (value, self.common.conversion.bit) {
             (Value::Bool(set), _) if self.table == Table::Coil => Ok(Request::WriteCoil(self.offset, *set)),
             (Value::Bool(set), Some(bit)) => {
@@ -208,7 +209,10 @@ impl Tag {
             (_, bit) => match self.format.encode(self.order, value).filter(|_| bit.is_none()).as_deref() {
                 Some([register]) => Ok(Request::WriteRegister(self.offset, *register)),
                 Some(registers) => Ok(Request::WriteRegisters(self.offset, registers.to_vec())),
-                None => Err(format!("`{}` cannot hold the request's value; give both one type", self.common.name)),
+                None => Err(WriteError::Unfit(format!(
+                    "`{}` cannot hold the request's value; give both one type",
+                    self.common.name
+                ))),
             },
         }
     }

@@ -39,7 +39,7 @@ pub struct Events {
 
 impl Settings {
     pub fn poll_of(&self, tag: TagIndex) -> Duration {
-        self.tags[tag].common.poll.unwrap_or(self.shared.poll)
+        self.shared.poll_of(&self.tags[tag].common)
     }
 }
 

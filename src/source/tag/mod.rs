@@ -2,17 +2,15 @@
 
 mod conversion;
 mod decimal;
-mod heartbeat;
 mod latest;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use conversion::Conversion;
-pub use heartbeat::{Heartbeat, Pulse};
 pub use latest::Latest;
 
-use crate::catalog::{TagInfo, UnitIndex};
+use crate::catalog::{TagIndex, TagInfo, UnitIndex};
 use crate::value::Kind;
 
 /// The settings that a tag takes whatever its protocol.
@@ -60,12 +58,27 @@ pub enum Timestamps {
     Agent,
 }
 
+/// A tag to which the agent writes a count while it can take events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Heartbeat {
+    /// A position in the source's list of tags.
+    pub tag: TagIndex,
+    pub every: Duration,
+}
+
 /// The settings that a source of tags takes whatever its protocol.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shared {
     pub poll: Duration,
     pub timestamps: Timestamps,
     pub heartbeat: Option<Heartbeat>,
+}
+
+impl Shared {
+    /// How often `tag` is to be read.
+    pub fn poll_of(&self, tag: &Settings) -> Duration {
+        tag.poll.unwrap_or(self.poll)
+    }
 }
 
 impl Default for Shared {

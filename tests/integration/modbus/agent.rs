@@ -66,3 +66,21 @@ fn meters_on_a_serial_bus_reach_the_broker_and_status_names_the_dead_one() {
     }
     agent.wait_for_status("the dead unit", |status| status["sources"].to_string().contains("unit 2 (m2)"));
 }
+
+#[test]
+fn a_slow_tag_that_the_device_was_away_for_is_read_as_soon_as_it_is_back() {
+    let (peer, broker) = (Peer::start(), Mosquitto::start());
+    peer.set_registers(0, &[5, 6]);
+    peer.set_dead(&[1]);
+    let subscriber = broker.subscribe("change");
+    let tags = "fast = { address = 'holding:0' }\nslow = { address = 'holding:1', poll = '1h' }";
+    let agent = Agent::new(&format!(
+        "{}[destinations.mes]\nurl = '{}'\n[notifications.change]\noutputs = ['plc.*']\nsend.mes.topic = 'change'",
+        source(&peer.url(), "timeout = '500ms'", tags),
+        broker.url()
+    ));
+    let _running = agent.start();
+    assert!(subscriber.wait_for(1)[0]["data"]["slow"].is_null());
+    peer.set_dead(&[]);
+    wait_until("the slow tag", || subscriber.messages().iter().any(|message| message["data"]["slow"] == 6));
+}

@@ -7,6 +7,7 @@ mod faults;
 mod handshake;
 mod oversized;
 pub mod peer;
+mod polling;
 mod publishing;
 mod resuming;
 mod rig;

@@ -124,7 +124,7 @@ impl Items {
             }
         }
         self.broken.extend(failed.iter().map(|(index, _)| index));
-        reporter.status.set(Topic::Revised, self.slow_sampling.iter().chain(&self.short_queue).cloned().collect());
+        reporter.status.set(Topic::ItemTerms, self.slow_sampling.iter().chain(&self.short_queue).cloned().collect());
         Ok(failed)
     }
 

@@ -2,37 +2,44 @@
 //!
 //! A subscription's messages pass through `sequence` (order), `intake` (decoding), `batch` and `merge` (whole
 //! samples), `first_values` (the start) and `table` (tags). All but `intake` decide with no I/O.
+//!
+//! Polls, handshakes and heartbeats are run by the polling engine: `polling` sets it up, and `device` serves it.
 
 mod acknowledgements;
 mod alarms;
 mod backlog;
 mod batch;
+mod device;
 mod event_items;
 mod events;
+mod explain;
 mod first_values;
 mod intake;
 mod items;
 mod layout;
 mod merge;
 mod monitor;
-mod poll;
+mod polling;
+mod raw_values;
 mod reporter;
 mod sequence;
-mod status;
 mod subscription;
 mod table;
 mod terms;
-mod writes;
+mod write;
 
 use std::time::Duration;
 
-pub use layout::Layout;
-pub use poll::poll;
-pub use reporter::Reporter;
-pub use status::{Status, Topic, explain_quality};
-pub use subscription::Subscription;
-pub use writes::{Handshakes, heartbeat};
+use tracing::info;
 
+pub use explain::explain_quality;
+pub use layout::Layout;
+pub use polling::{Polls, Writers};
+pub use reporter::Reporter;
+pub use subscription::Subscription;
+
+use super::session::Session;
+use crate::source::poll::{Status, Topic};
 use crate::value::Reading;
 
 /// A position in [`Layout::items`].
@@ -44,3 +51,9 @@ type Change = (ItemIndex, Reading);
 const LONGEST_SILENCE: Duration = Duration::from_millis(1500);
 /// How often a subscription looks at the namespaces, and tries missing nodes again.
 const CHECK_EVERY: Duration = Duration::from_secs(3);
+
+fn show_connected(status: &Status, session: &Session) {
+    if status.connected() {
+        info!(source = status.name(), security = session.route.security(), "connected to {}", session.route.server.url);
+    }
+}

@@ -1,4 +1,4 @@
-//! Sends the table's events to the agent.
+//! Sends a subscription's events to the agent.
 //!
 //! The table counts an event as reported once it is made. So nothing here may be cancelled, except to stop.
 
@@ -7,14 +7,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::alarms::Alarms;
+use super::explain::explain_bad_tags;
 use super::table::Table;
-use super::{Change, Layout, Status, Topic, explain_quality};
+use super::{Change, Layout, Status, Topic};
 use crate::event::{Event, Sighting};
 use crate::source::opcua::session::Session;
 use crate::source::{Link, Report};
 use crate::value::Quality;
-
-const BAD_TAGS_SHOWN: usize = 10;
 
 pub struct Reporter<'a> {
     pub link: &'a Link,
@@ -49,7 +48,7 @@ impl<'a> Reporter<'a> {
     }
 
     pub fn note_server_start(&mut self, session: &Session) {
-        self.table.note_server_start(session.ticket.started.and_then(|time| Timestamp::from_millisecond(time).ok()));
+        self.table.note_server_start(session.server_started());
     }
 
     /// Reads back which alarms were taken before the agent started.
@@ -70,14 +69,7 @@ impl<'a> Reporter<'a> {
     }
 
     pub(super) fn show_bad_tags(&self, session: &Session) {
-        let (bad, namespaces) = (self.table.bad_tags(), session.namespaces());
-        let more = bad.len() > BAD_TAGS_SHOWN;
-        let line = |(tag, quality): (usize, _)| {
-            let tag = &self.layout.settings().tags[tag];
-            format!("tag `{}` is {}", tag.common.name, explain_quality(quality, &tag.node, &namespaces))
-        };
-        let mut lines: Vec<String> = bad.take(BAD_TAGS_SHOWN).map(line).collect();
-        lines.extend(more.then(|| "more tags are bad; `plantpost read` shows them all".into()));
+        let lines = explain_bad_tags(self.table.bad_tags(), self.layout.settings(), &session.namespaces());
         self.status.set(Topic::Tags, lines);
         self.status.update(|health| health.bad_tags = self.table.bad_count());
     }

@@ -18,7 +18,7 @@ use super::acknowledgements::Acknowledgements;
 use super::intake::Intake;
 use super::sequence::{Sequence, Step};
 use super::terms::{Terms, is_longer, lost};
-use super::{CHECK_EVERY, LONGEST_SILENCE, Reporter, Topic};
+use super::{CHECK_EVERY, LONGEST_SILENCE, Reporter, Topic, show_connected};
 use crate::clock::{Timer, sleep_until};
 use crate::source::opcua::Error;
 use crate::source::opcua::session::Session;
@@ -69,7 +69,7 @@ impl Subscription {
     pub async fn create(session: &Session, reporter: &Reporter<'_>) -> Result<Self, Error> {
         let (timeout, publishing) = (session.route.server.timeout, Terms::publishing_for(reporter.layout.fastest()));
         let terms = Terms::create(session, publishing).await.map_err(no_subscription)?;
-        reporter.status.set(Topic::Terms, shortfalls(&terms, publishing, session));
+        reporter.status.set(Topic::SubscriptionTerms, shortfalls(&terms, publishing, session));
         let intake = Intake::create(session, reporter, &terms, terms.keep_alive + timeout).await;
         Ok(Self {
             terms,
@@ -104,7 +104,7 @@ impl Subscription {
         let (publishing, now) = (self.switch(session, accepts).await?, Instant::now());
         let tick = Timer { every: reporter.layout.settings().shared.poll, due: now };
         let mut pace = Pace { publishing, switches: 0, quiet: Duration::ZERO, check_at: now + CHECK_EVERY, tick };
-        reporter.status.connected(session);
+        show_connected(reporter.status, session);
         let mut publishes = FuturesUnordered::new();
         loop {
             let accepts = *accepting.borrow_and_update();
@@ -165,10 +165,10 @@ impl Subscription {
         }
         let now = Instant::now();
         if self.intake.held_since.is_some_and(|since| now >= since + self.trust) && !reporter.table.is_hidden() {
-            reporter.report_outage(Quality::STALE).await;
             let advice = "the server's changes take too long to come, so its tags are bad meanwhile. If this lasts, \
                           lengthen `poll` or read fewer tags";
             reporter.status.set(Topic::Backlog, vec![advice.into()]);
+            reporter.report_outage(Quality::STALE).await;
         }
         if accepts && self.intake.is_current(reporter) && pace.tick.fire(now).is_some() && now < self.stale_at() {
             reporter.report(Vec::new(), true).await;

@@ -1,54 +1,37 @@
-//! From raw readings of nodes to events, with no I/O.
+//! From a subscription's raw readings of nodes to events, with no I/O.
 //!
 //! An outage makes every tag bad but keeps the raw readings: a subscription that comes back does not send
 //! unchanged values again. The first event after it restores them, along with its own changes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
+use super::raw_values::{Affected, RawValues};
 use super::{Change, ItemIndex, Layout};
 use crate::catalog::TagIndex;
 use crate::event::{Event, Sighting};
-use crate::packed::Packed;
-use crate::source::tag::{Latest, Timestamps};
+use crate::source::tag::Latest;
 use crate::value::{Quality, Reading};
-
-/// A server stamps the values that it starts with within this time.
-const STARTING: SignedDuration = SignedDuration::from_secs(60);
 
 pub struct Table<'a> {
     layout: &'a Layout<'a>,
-    raw: Vec<Packed>,
+    raw: RawValues,
     reported: Latest,
     /// What was last reported does not come from `raw`: before the first event, and in an outage.
     hidden: bool,
     /// Tags that are bad for a cause of their own.
     bad: BTreeSet<TagIndex>,
-    server_started: Option<Timestamp>,
-    /// For items with `each_write`: the timestamp of the first value since the server started.
-    first_stamps: HashMap<ItemIndex, Timestamp>,
 }
 
 impl<'a> Table<'a> {
     pub fn new(layout: &'a Layout<'a>) -> Self {
-        let raw = vec![Packed::new(&Reading::bad(Quality::NOT_READ_YET)); layout.items.len()];
-        let (reported, bad) = (Latest::new(layout.settings().tags.len()), BTreeSet::new());
-        Self { layout, raw, reported, hidden: true, bad, server_started: None, first_stamps: HashMap::new() }
+        let reported = Latest::new(layout.settings().tags.len());
+        Self { layout, raw: RawValues::new(layout), reported, hidden: true, bad: BTreeSet::new() }
     }
 
     pub fn note_server_start(&mut self, started: Option<Timestamp>) {
-        if std::mem::replace(&mut self.server_started, started) != started {
-            self.first_stamps.clear();
-        }
-    }
-
-    /// A server that restarts gives its old values new timestamps, which must not count as writes.
-    fn is_stamped_by_start(&mut self, item: ItemIndex, reading: &Reading) -> bool {
-        let (Some(started), Some(time), Quality::Good) = (self.server_started, reading.time, reading.quality) else {
-            return false;
-        };
-        *self.first_stamps.entry(item).or_insert(time) == time && time.duration_since(started).abs() <= STARTING
+        self.raw.note_server_start(started);
     }
 
     pub fn is_hidden(&self) -> bool {
@@ -56,34 +39,20 @@ impl<'a> Table<'a> {
     }
 
     pub fn raw_quality(&self, item: ItemIndex) -> Quality {
-        self.raw[item].reading().quality
+        self.raw.get(item).quality
     }
 
     pub fn bad_count(&self) -> usize {
         self.reported.bad()
     }
 
-    pub fn bad_tags(&self) -> impl ExactSizeIterator<Item = (TagIndex, Quality)> {
+    pub fn bad_tags(&self) -> impl Iterator<Item = (TagIndex, Quality)> {
         self.bad.iter().map(|&tag| (tag, self.reported.get(tag).quality))
     }
 
     /// `None` if there is nothing to tell. The event's time is that of its newest change.
     pub fn take(&mut self, changes: Vec<Change>, polled: bool, now: Timestamp) -> Option<Event> {
-        let (mut touched, mut time) = (Vec::new(), None);
-        for (item, mut reading) in changes {
-            let each_write = self.layout.items[item].each_write;
-            if self.layout.settings().shared.timestamps == Timestamps::Agent
-                || each_write && self.is_stamped_by_start(item, &reading)
-            {
-                reading.time = None;
-            }
-            let is_written = each_write && self.raw[item].reading().time != reading.time;
-            if is_written || self.raw[item].is_changed_by(&reading) {
-                touched.extend(&self.layout.items[item].dependents);
-                time = time.max(reading.time);
-            }
-            self.raw[item] = Packed::new(&reading);
-        }
+        let Affected { tags: mut touched, newest: time } = self.raw.update(self.layout, changes);
         let shown = std::mem::take(&mut self.hidden);
         if shown {
             touched = (0..self.layout.tags.len()).collect();
@@ -94,7 +63,7 @@ impl<'a> Table<'a> {
 
     fn refresh(&mut self, position: usize) -> Option<(TagIndex, Reading)> {
         let derived = &self.layout.tags[position];
-        let reading = self.layout.convert(derived, |item| self.raw[item].reading());
+        let reading = self.raw.convert(self.layout, position);
         match reading.quality {
             Quality::Bad(_) => self.bad.insert(derived.tag),
             _ => self.bad.remove(&derived.tag),

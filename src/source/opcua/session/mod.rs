@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use opcua::core::RequestMessage;
 use opcua::types::{
     ActivateSessionResponse, ByteString, CloseSessionRequest, DateTime, NodeId, RequestHeader, VariableId,
@@ -221,6 +222,10 @@ impl Session {
 
     pub async fn call<T: Shaped>(&self, request: impl Into<RequestMessage>) -> Result<T, Error> {
         wire::parse(&self.channel.call(request.into()).await?)
+    }
+
+    pub fn server_started(&self) -> Option<Timestamp> {
+        Timestamp::from_millisecond(self.ticket.started?).ok()
     }
 
     pub fn namespaces(&self) -> Namespaces {

@@ -1,6 +1,9 @@
 //! The reads and writes of a handshake, for any protocol.
 //!
-//! A driver calls [`Handshake::poll`] at each poll and [`Handshake::acknowledge`] for each
+//! The PLC offers a record by making its request tag differ from its acknowledge tag. A *look* reads the two. Once
+//! the record is committed, the *echo* copies the request to the acknowledge tag.
+//!
+//! The poller calls [`Handshake::poll`] at each poll and [`Handshake::acknowledge`] for each
 //! [`crate::event::Acknowledge`]. While [`Handshake::step`] gives a step, it carries that step out on the device,
 //! never from a cache, hands back the answer, and reports any [`Offer`] that results.
 //!
@@ -9,6 +12,7 @@
 
 use jiff::Timestamp;
 
+use super::WriteError;
 use crate::catalog::{HandshakeTags, TagIndex};
 use crate::event::{Offer, OfferState};
 use crate::value::{Quality, Reading, Value};
@@ -21,33 +25,46 @@ pub enum Step {
     Write(TagIndex, Value),
 }
 
+/// Each value is the request that is being dealt with.
 #[derive(Clone, Debug, Default)]
-enum State {
+enum Phase {
     #[default]
     Idle,
     Looking,
     ReadingOutputs(Value),
+    /// Reading the request again, to see that it stood while these outputs were read.
     Confirming(Value, Vec<Reading>),
     CheckingBeforeEcho(Value),
     Echoing(Value),
+}
+
+/// Why the request and the acknowledge tag cannot be compared. A role is `request` or `acknowledge`.
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum Incomparable {
+    #[error("the {role} tag is {quality}")]
+    NotGood { role: &'static str, quality: &'static str },
+    #[error("the {role} tag has no value")]
+    NoValue { role: &'static str },
+    #[error("the request and the acknowledge tag are of different types, so they can never be equal")]
+    DifferentTypes,
 }
 
 #[derive(Clone, Debug)]
 pub struct Handshake {
     index: usize,
     tags: HandshakeTags,
-    state: State,
+    phase: Phase,
     look_due: bool,
     /// Acknowledgements come in the order of the offers, so only the newest can still stand.
     echo_due: Option<Value>,
-    /// The last offer, unless it was a pending record.
-    told: Option<OfferState>,
+    /// An offer that equals this is not repeated. `None` after a pending record, which is offered at every look.
+    last_offer: Option<OfferState>,
 }
 
 impl Handshake {
     /// `index` is the position of `tags` in the source's demand.
     pub fn new(index: usize, tags: HandshakeTags) -> Self {
-        Self { index, tags, state: State::Idle, look_due: false, echo_due: None, told: None }
+        Self { index, tags, phase: Phase::Idle, look_due: false, echo_due: None, last_offer: None }
     }
 
     pub fn tags(&self) -> &HandshakeTags {
@@ -62,37 +79,37 @@ impl Handshake {
     /// Asks for `request`, which is committed, to be echoed.
     pub fn acknowledge(&mut self, request: Value) {
         // A record that was offered twice is acknowledged twice.
-        if !matches!(self.told, Some(OfferState::Settled(_))) {
+        if !matches!(self.last_offer, Some(OfferState::Settled(_))) {
             self.echo_due = Some(request);
         }
     }
 
     /// What to do next. It stays the same until it is answered.
     pub fn step(&mut self) -> Option<Step> {
-        if matches!(self.state, State::Idle) {
-            self.state = match self.echo_due.take() {
-                Some(request) => State::CheckingBeforeEcho(request),
-                None if std::mem::take(&mut self.look_due) => State::Looking,
+        if matches!(self.phase, Phase::Idle) {
+            self.phase = match self.echo_due.take() {
+                Some(request) => Phase::CheckingBeforeEcho(request),
+                None if std::mem::take(&mut self.look_due) => Phase::Looking,
                 None => return None,
             };
         }
-        Some(match &self.state {
-            State::ReadingOutputs(_) => Step::Read(self.tags.outputs.clone()),
-            State::Echoing(request) => Step::Write(self.tags.acknowledge, request.clone()),
+        Some(match &self.phase {
+            Phase::ReadingOutputs(_) => Step::Read(self.tags.outputs.clone()),
+            Phase::Echoing(request) => Step::Write(self.tags.acknowledge, request.clone()),
             _ => Step::Read(vec![self.tags.request, self.tags.acknowledge]),
         })
     }
 
     pub fn handle_read(&mut self, readings: Vec<Reading>, time: Timestamp) -> Option<Offer> {
-        let state = match std::mem::take(&mut self.state) {
-            State::ReadingOutputs(request) => {
-                self.state = State::Confirming(request, readings);
+        let state = match std::mem::take(&mut self.phase) {
+            Phase::ReadingOutputs(request) => {
+                self.phase = Phase::Confirming(request, readings);
                 return None;
             }
-            state => match pair(&readings) {
-                Err(reason) => OfferState::Unusable(reason),
+            phase => match pair(&readings) {
+                Err(reason) => OfferState::Unusable(reason.to_string()),
                 Ok((request, acknowledge)) if request == acknowledge => OfferState::Settled(request.clone()),
-                Ok((request, _)) => self.handle_pending(state, request.clone())?,
+                Ok((request, _)) => self.handle_pending(phase, request.clone())?,
             },
         };
         // A record is as old as its request, which may have stood while the agent was down.
@@ -102,56 +119,56 @@ impl Handshake {
     }
 
     /// After a failure the record is offered again at the next poll, and so acknowledged again.
-    pub fn handle_write(&mut self, outcome: Result<(), String>, time: Timestamp) -> Option<Offer> {
-        self.state = State::Idle;
+    pub fn handle_write(&mut self, outcome: Result<(), WriteError>, time: Timestamp) -> Option<Offer> {
+        self.phase = Phase::Idle;
         self.look_due |= outcome.is_ok();
         let reason = outcome.err()?;
         self.offer(OfferState::Unusable(format!("the acknowledge tag could not be written: {reason}")), time)
     }
 
     /// The two tags differ, and the PLC shows `shown`.
-    fn handle_pending(&mut self, state: State, shown: Value) -> Option<OfferState> {
-        match state {
-            State::Confirming(request, outputs) if request == shown => {
+    fn handle_pending(&mut self, phase: Phase, shown: Value) -> Option<OfferState> {
+        match phase {
+            Phase::Confirming(request, outputs) if request == shown => {
                 let outputs = self.tags.outputs.iter().copied().zip(outputs).collect();
                 return Some(OfferState::Pending { request, outputs });
             }
-            State::Confirming(..) => {
+            Phase::Confirming(..) => {
                 let reason =
                     "the request moved while its record was read: the PLC must hold it until it is acknowledged";
                 return Some(OfferState::Unusable(reason.into()));
             }
-            State::CheckingBeforeEcho(request) if request == shown => self.state = State::Echoing(request),
-            _ if self.tags.outputs.is_empty() => self.state = State::Confirming(shown, Vec::new()),
-            _ => self.state = State::ReadingOutputs(shown),
+            Phase::CheckingBeforeEcho(request) if request == shown => self.phase = Phase::Echoing(request),
+            _ if self.tags.outputs.is_empty() => self.phase = Phase::Confirming(shown, Vec::new()),
+            _ => self.phase = Phase::ReadingOutputs(shown),
         }
         None
     }
 
     fn offer(&mut self, state: OfferState, time: Timestamp) -> Option<Offer> {
-        if self.told.as_ref() == Some(&state) {
+        if self.last_offer.as_ref() == Some(&state) {
             return None;
         }
         if matches!(state, OfferState::Settled(_)) {
             self.echo_due = None;
         }
-        self.told = (!matches!(state, OfferState::Pending { .. })).then(|| state.clone());
+        self.last_offer = (!matches!(state, OfferState::Pending { .. })).then(|| state.clone());
         Some(Offer { handshake: self.index, time, state })
     }
 }
 
 /// The values of the request and the acknowledge tag, if they can be compared.
-fn pair(readings: &[Reading]) -> Result<(&Value, &Value), String> {
-    let good = |position: usize, role: &str| match readings.get(position) {
+fn pair(readings: &[Reading]) -> Result<(&Value, &Value), Incomparable> {
+    let good = |position: usize, role: &'static str| match readings.get(position) {
         Some(Reading { quality: Quality::Bad(why) | Quality::Uncertain(why), .. }) => {
-            Err(format!("the {role} tag is {why}"))
+            Err(Incomparable::NotGood { role, quality: why })
         }
         Some(Reading { value, .. }) if *value != Value::Null => Ok(value),
-        _ => Err(format!("the {role} tag has no value")),
+        _ => Err(Incomparable::NoValue { role }),
     };
     let (request, acknowledge) = (good(0, "request")?, good(1, "acknowledge")?);
     if std::mem::discriminant(request) != std::mem::discriminant(acknowledge) {
-        return Err("the request and the acknowledge tag are of different types, so they can never be equal".into());
+        return Err(Incomparable::DifferentTypes);
     }
     Ok((request, acknowledge))
 }
@@ -259,7 +276,7 @@ mod tests {
         rig.poll();
         rig.handshake.acknowledge(Value::Int(1));
         rig.step();
-        let offer = rig.handshake.handle_write(Err("read-only".into()), TIME).unwrap();
+        let offer = rig.handshake.handle_write(Err(WriteError::Refused("read-only".into())), TIME).unwrap();
         assert!(matches!(offer.state, OfferState::Unusable(reason) if reason.contains("read-only")));
         assert_eq!(rig.run(), []);
         assert_eq!(rig.poll(), [pending(1, 70)]);
@@ -268,7 +285,7 @@ mod tests {
     #[test]
     fn bad_or_mismatched_tags_give_nothing_to_go_on() {
         let (one, bad) = (Reading::good(Value::Int(1)), Reading::bad(Quality::NOT_CONNECTED));
-        assert_eq!(pair(&[bad.clone(), bad]), Err("the request tag is BadNotConnected".into()));
-        assert!(pair(&[one, Reading::good(Value::Bool(true))]).unwrap_err().contains("different types"));
+        assert_eq!(pair(&[bad.clone(), bad]).unwrap_err().to_string(), "the request tag is BadNotConnected");
+        assert!(pair(&[one, Reading::good(Value::Bool(true))]).unwrap_err().to_string().contains("different types"));
     }
 }

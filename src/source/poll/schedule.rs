@@ -3,13 +3,16 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-/// A job of the unit at this position. Among jobs that are due together, a unit's cycle goes first.
+/// Jobs that are due together go in this order, so a unit's first event comes before its first offer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Job {
+    /// Read the poll groups that are due, of the unit at this position.
     Cycle(usize),
-    /// The second number is a position in the demand's handshakes.
-    Look(usize, usize),
-    Echo(usize, usize),
+    /// See whether the PLC offers a record, in the handshake at this position.
+    Look(usize),
+    /// Acknowledge a record that has been committed, in the handshake at this position.
+    Echo(usize),
+    /// Write the heartbeat of the unit at this position.
     Heartbeat(usize),
 }
 
@@ -23,6 +26,11 @@ impl Schedule {
         self.jobs.insert((due, job));
     }
 
+    pub fn remove(&mut self, due: Instant, job: Job) {
+        self.jobs.remove(&(due, job));
+    }
+
+    /// When the next job is due.
     pub fn deadline(&self) -> Option<Instant> {
         self.jobs.first().map(|(due, _)| *due)
     }
