@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -222,7 +223,7 @@ impl<'a, Plan> Poller<'a, Plan> {
         let UnitState { contact, plans, .. } = &mut self.units[unit];
         let mut due_plans: Vec<&mut Plan> =
             plans.iter_mut().enumerate().filter(|(group, _)| due.contains(group)).map(|(_, plan)| plan).collect();
-        self.reporter.during(device.read(contact, &mut due_plans)).await;
+        self.reporter.during(pin!(device.read(contact, &mut due_plans))).await;
 
         let groups = self.reporter.groups(unit);
         let (mut changes, mut newest) = (Vec::new(), None);
@@ -248,7 +249,7 @@ impl<'a, Plan> Poller<'a, Plan> {
 
         if self.units[unit].contact.is_answering() {
             for group in due {
-                self.reporter.during(device.improve(unit, &mut self.units[unit].plans[group])).await;
+                self.reporter.during(pin!(device.improve(unit, &mut self.units[unit].plans[group]))).await;
             }
         }
     }
@@ -262,8 +263,8 @@ impl<'a, Plan> Poller<'a, Plan> {
 
         let HandshakeState { unit, pair, outputs, .. } = &mut self.handshakes[index];
         if self.units[*unit].contact.is_answering() {
-            self.reporter.during(device.improve(*unit, pair)).await;
-            self.reporter.during(device.improve(*unit, outputs)).await;
+            self.reporter.during(pin!(device.improve(*unit, pair))).await;
+            self.reporter.during(pin!(device.improve(*unit, outputs))).await;
         }
     }
 
@@ -299,7 +300,7 @@ impl<'a, Plan> Poller<'a, Plan> {
         let plan = if tags == handshake.tags().outputs { outputs } else { pair };
         let (unit, mut plans) = (*unit, [plan]);
         let contact = &mut self.units[unit].contact;
-        self.reporter.during(device.read(contact, &mut plans)).await;
+        self.reporter.during(pin!(device.read(contact, &mut plans))).await;
         let mut readings = vec![Reading::bad(Quality::NOT_CONNECTED); tags.len()];
         if !contact.is_disconnected() {
             let decoded = device.decode(plans[0], Wanted::All, |position, reading| readings[position] = reading);
@@ -330,7 +331,7 @@ impl<'a, Plan> Poller<'a, Plan> {
         what: Written<'_>,
     ) -> Result<(), WriteError> {
         let UnitState { contact, failed_writes, .. } = &mut self.units[unit];
-        let outcome = self.reporter.during(device.write(contact, tag, what)).await;
+        let outcome = self.reporter.during(pin!(device.write(contact, tag, what))).await;
         self.problems_changed |= match &outcome {
             Ok(()) => failed_writes.remove(&tag).is_some(),
             Err(_) if contact.problem().is_some() => false,

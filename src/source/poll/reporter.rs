@@ -1,6 +1,6 @@
 //! Sends a poller's events to the agent. It owns the poll groups, so values go stale on time while a request waits.
 
-use std::pin::pin;
+use std::pin::Pin;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -55,8 +55,7 @@ impl<'a> Reporter<'a> {
     }
 
     /// Waits for `request`, and reports the values that go stale meanwhile.
-    pub async fn during<T>(&mut self, request: impl Future<Output = T>) -> T {
-        let mut request = pin!(request);
+    pub async fn during<T>(&mut self, mut request: Pin<&mut impl Future<Output = T>>) -> T {
         loop {
             tokio::select! {
                 biased;
