@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Failure, Outcome, block_on, output, trust};
 use crate::config::files;
-use crate::source::opcua::{self, Found, Node, Security, Server, Store, User, Variable};
+use crate::source::opcua::{self, BrowsedNode, Node, Security, Server, Store, User, Variable};
 use crate::value::{Quality, Value};
 use crate::words;
 
@@ -117,7 +117,7 @@ pub fn run(args: Args) -> Outcome {
     }
 }
 
-fn as_json(found: &Found) -> serde_json::Value {
+fn as_json(found: &BrowsedNode) -> serde_json::Value {
     let mut object = json!({ "path": found.path, "node": found.node.to_string() });
     if let Some(Variable { data_type, reading, .. }) = &found.variable {
         object["type"] = json!(data_type);
@@ -130,7 +130,7 @@ fn as_json(found: &Found) -> serde_json::Value {
     object
 }
 
-fn row(found: &Found) -> Vec<String> {
+fn row(found: &BrowsedNode) -> Vec<String> {
     let name = format!("{}{}", "  ".repeat(found.path.len() - 1), found.path.last().map_or("", String::as_str));
     let (data_type, value) = match &found.variable {
         Some(variable) if variable.reading.quality == Quality::Good => {
@@ -159,8 +159,9 @@ fn label(variable: &Variable) -> String {
     format!("{}[{}]", variable.data_type, sizes.join(","))
 }
 
-fn tags(found: &[Found], source: &str) -> Outcome {
-    let variables: Vec<&Found> = found.iter().filter(|found| found.variable.is_some() && !found.is_property).collect();
+fn tags(found: &[BrowsedNode], source: &str) -> Outcome {
+    let variables: Vec<&BrowsedNode> =
+        found.iter().filter(|found| found.variable.is_some() && !found.is_property).collect();
     let mut out = BufWriter::new(std::io::stdout().lock());
     writeln!(out, "[sources.{}.tags]", key(source))?;
     for (name, found) in tag_names(variables.iter().map(|found| &found.path[..])).iter().zip(&variables) {

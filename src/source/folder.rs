@@ -26,7 +26,7 @@ use tokio::sync::oneshot;
 
 use super::{Assignment, Handover, Link, Recalled, Report};
 use files::Folder;
-use hang::{Overseer, Progress};
+use hang::{HangGuard, Progress};
 use notes::Notes;
 use watch::{Round, Taken, Watch};
 
@@ -45,10 +45,10 @@ pub struct Settings {
 const MOST_BYTES: usize = 16 << 20;
 
 pub async fn run(Assignment { name, settings, link, .. }: Assignment<Settings>) {
-    let mut overseer = Overseer::new(hang::PATIENCE);
+    let mut hang_guard = HangGuard::new(hang::PATIENCE);
     let take_files = async {
         while let Some(recalled) = link.recall().await {
-            take_files(&name, &settings, &link, recalled, &mut overseer).await;
+            take_files(&name, &settings, &link, recalled, &mut hang_guard).await;
         }
     };
     tokio::select! {
@@ -63,7 +63,7 @@ async fn take_files(
     settings: &Settings,
     link: &Link,
     recalled: Recalled,
-    overseer: &mut Overseer<(Round, Watch)>,
+    hang_guard: &mut HangGuard<(Round, Watch)>,
 ) -> Option<()> {
     let progress = Progress::default();
     let folder = Folder::new(settings.path.clone(), recalled.queue_id, name, progress.clone());
@@ -82,7 +82,7 @@ async fn take_files(
         let work = move || (watch.round(committed, room), watch);
         let Round { files, notes, problems, is_reachable, pause };
         (Round { files, notes, problems, is_reachable, pause }, watch) =
-            overseer.run(&progress, work, show_hang).await?;
+            hang_guard.run(&progress, work, show_hang).await?;
         link.show(name, is_reachable, problems);
         for (taken, interchange, note) in files {
             let size = interchange.bytes.len();

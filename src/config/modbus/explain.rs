@@ -34,7 +34,7 @@ fn requests(settings: &Settings, demand: &Demand) -> Vec<Vec<String>> {
         vec![when.into(), verb.into(), span.to_string(), tags.to_string()]
     };
     let reads = |when: &str, tags: &[TagIndex]| -> Vec<Vec<String>> {
-        let reads = plan(tags.iter().map(|tag| settings.tag(*tag).reach(&settings.tags)), settings.limits);
+        let reads = plan(tags.iter().map(|tag| settings.tag(*tag).needed_span(&settings.tags)), settings.limits);
         reads.iter().map(|read| row(when, "read", read.span, read.members.len())).collect()
     };
     let mut tags: Vec<TagIndex> = demand.tags.iter().map(|tag| tag % settings.tags.len()).collect();

@@ -104,7 +104,7 @@ pub fn finish(list: Vec<Declared<Own>>, limits: Limits, problems: &Problems) -> 
     };
     let (tags, places): (Vec<Tag>, Vec<_>) = list.into_iter().map(whole).collect::<Option<_>>()?;
     for (tag, place) in tags.iter().zip(&places) {
-        let (name, count) = (&tag.common.name, tag.reach(&tags).count());
+        let (name, count) = (&tag.common.name, tag.needed_span(&tags).count());
         let exponent = tag.common.conversion.exponent.map(|exponent| &tags[exponent]);
         if exponent
             .is_some_and(|it| it.table != tag.table || it.common.conversion.kind(it.format.kind()) != Kind::Number)

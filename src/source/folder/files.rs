@@ -19,13 +19,13 @@ const PIECE: u64 = 256 << 10;
 
 /// One version of one file.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Found {
+pub struct FileVersion {
     pub name: OsString,
     pub modified: Timestamp,
     pub size: u64,
 }
 
-impl Found {
+impl FileVersion {
     fn new(name: OsString, metadata: &Metadata) -> Self {
         let modified = metadata.modified().ok().and_then(|time| time.try_into().ok()).unwrap_or_default();
         Self { name, modified, size: metadata.len() }
@@ -45,7 +45,7 @@ impl Found {
 #[derive(Default)]
 pub struct Listing {
     /// The plain files, oldest first. A link is not followed.
-    pub files: Vec<Found>,
+    pub files: Vec<FileVersion>,
     pub failures: Vec<(OsString, io::Error)>,
 }
 
@@ -83,24 +83,24 @@ impl Folder {
             let entry = entry?;
             let name = entry.file_name();
             match wanted(&name).then(|| entry.metadata()) {
-                Some(Ok(metadata)) if metadata.is_file() => listing.files.push(Found::new(name, &metadata)),
+                Some(Ok(metadata)) if metadata.is_file() => listing.files.push(FileVersion::new(name, &metadata)),
                 Some(Err(cause)) if cause.kind() != ErrorKind::NotFound => listing.failures.push((name, cause)),
                 _ => {}
             }
             self.progress.step();
         }
-        listing.files.sort_by(Found::order);
+        listing.files.sort_by(FileVersion::order);
         Ok(listing)
     }
 
     /// The plain file at that path within the folder.
-    pub fn look_at(&self, path: &OsStr) -> Option<Found> {
+    pub fn look_at(&self, path: &OsStr) -> Option<FileVersion> {
         let now = fs::symlink_metadata(self.root.join(path));
         self.progress.step();
-        now.ok().filter(Metadata::is_file).map(|now| Found::new(path.into(), &now))
+        now.ok().filter(Metadata::is_file).map(|now| FileVersion::new(path.into(), &now))
     }
 
-    pub fn is_unchanged(&self, file: &Found) -> bool {
+    pub fn is_unchanged(&self, file: &FileVersion) -> bool {
         self.look_at(&file.name).as_ref() == Some(file)
     }
 
@@ -129,7 +129,7 @@ impl Folder {
     }
 
     /// An entry has no file if a crash came just before or after a rename.
-    pub fn file_in(&self, entry: &Entry) -> io::Result<Option<Found>> {
+    pub fn file_in(&self, entry: &Entry) -> io::Result<Option<FileVersion>> {
         let mut listing = self.list(&entry.path, |_| true)?;
         listing.failures.pop().map_or_else(|| Ok(listing.files.pop()), |(_, cause)| Err(cause))
     }
@@ -152,7 +152,7 @@ impl Folder {
         [&self.entry(id), &self.root.join(TAKING), &self.root].into_iter().try_for_each(|folder| self.sync(folder))
     }
 
-    pub fn read(&self, folder: &Path, file: &Found, id: Uuid) -> io::Result<Interchange> {
+    pub fn read(&self, folder: &Path, file: &FileVersion, id: Uuid) -> io::Result<Interchange> {
         let (opened, mut bytes) = (File::open(folder.join(&file.name))?, Vec::new());
         let size = opened.metadata()?.len();
         if size <= LARGEST as u64 {
@@ -168,7 +168,7 @@ impl Folder {
 
     /// Moves a committed file to `done/`. If its name is in use there, the id goes before the extension.
     /// Returns its path within the folder.
-    pub fn put_away(&self, name: &OsStr, id: Uuid) -> io::Result<OsString> {
+    pub fn move_to_done(&self, name: &OsStr, id: Uuid) -> io::Result<OsString> {
         let (own, done, path) = (self.entry(id), self.root.join(DONE), Path::new(name));
         make_folder(&done)?;
         let (stem, extension) = (path.file_stem().unwrap_or_default().to_string_lossy(), path.extension());
@@ -182,8 +182,8 @@ impl Folder {
         Ok(Path::new(DONE).join(target).into())
     }
 
-    /// Only after this may the notes of the files that were put away be forgotten.
-    pub fn sync_put_away(&self) -> io::Result<()> {
+    /// Only after this may the notes of the files that were moved to `done/` be forgotten.
+    pub fn sync_moves(&self) -> io::Result<()> {
         [DONE, TAKING].into_iter().try_for_each(|folder| self.sync(&self.root.join(folder)))
     }
 

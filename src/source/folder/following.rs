@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
-use super::files::Found;
+use super::files::FileVersion;
 use super::growth::{self, LastRow, Mark, Rest};
 use super::notes::Notes;
 use crate::document::{Interchange, LARGEST, Note, Origin};
@@ -15,7 +15,7 @@ use crate::message::new_uuid;
 const PATIENCE: u32 = 60;
 
 /// What is to be committed together.
-pub struct Step {
+pub struct Portion {
     pub interchange: Option<Interchange>,
     pub note: Option<Note>,
 }
@@ -25,7 +25,7 @@ pub struct Indivisible;
 
 /// A file with a doubtful last row. Its bytes are kept, as it may be overwritten or removed while it waits.
 struct Doubtful {
-    file: Found,
+    file: FileVersion,
     whole: Interchange,
     mark: Mark,
     since: Instant,
@@ -38,7 +38,7 @@ pub struct Following {
     turns: HashMap<OsString, u64>,
     /// The bytes in `doubtful`.
     size: usize,
-    unfinished: HashMap<OsString, (Found, Instant)>,
+    unfinished: HashMap<OsString, (FileVersion, Instant)>,
 }
 
 impl Following {
@@ -48,7 +48,7 @@ impl Following {
     }
 
     /// Removes the files that have been read as they are now, and wait only with their last row.
-    pub fn drop_waiting(&mut self, files: &mut Vec<Found>) {
+    pub fn drop_waiting(&mut self, files: &mut Vec<FileVersion>) {
         let mut unfinished = HashSet::new();
         files.retain(|file| {
             if self.unfinished.get(&file.name).is_some_and(|(waiting, _)| waiting == file) {
@@ -61,12 +61,12 @@ impl Following {
     }
 
     /// The files whose last row has long been unfinished.
-    pub fn stuck(&self, now: Instant) -> impl Iterator<Item = &Found> {
+    pub fn stuck(&self, now: Instant) -> impl Iterator<Item = &FileVersion> {
         self.unfinished.values().filter(move |(_, since)| now - *since >= self.patience).map(|(file, _)| file)
     }
 
     /// Takes the first doubtful file that has waited long enough, or for which there is no more room.
-    pub fn take_due(&mut self, notes: &mut Notes, now: Instant) -> Option<Step> {
+    pub fn take_due(&mut self, notes: &mut Notes, now: Instant) -> Option<Portion> {
         let (_, first) = self.doubtful.first_key_value()?;
         let name = (now - first.since >= self.patience || self.size > LARGEST).then(|| first.file.name.clone())?;
         let due = self.remove(&name)?;
@@ -76,12 +76,12 @@ impl Following {
     /// `whole` is all that `file` holds.
     pub fn take(
         &mut self,
-        file: &Found,
+        file: &FileVersion,
         whole: Interchange,
         rest: Rest,
         notes: &mut Notes,
         now: Instant,
-    ) -> Result<Vec<Step>, Indivisible> {
+    ) -> Result<Vec<Portion>, Indivisible> {
         let waiting = self.remove(&file.name);
         let has_grown =
             |it: &Doubtful| whole.bytes.len() > it.whole.bytes.len() && whole.bytes.starts_with(&it.whole.bytes);
@@ -102,18 +102,18 @@ impl Following {
         Some(removed)
     }
 
-    fn finish(&mut self, waiting: Doubtful, notes: &mut Notes, now: Instant) -> Option<Step> {
+    fn finish(&mut self, waiting: Doubtful, notes: &mut Notes, now: Instant) -> Option<Portion> {
         self.advance(&waiting.file, waiting.whole, (Some(waiting.mark), Rest::Finished), notes, now)
     }
 
     fn advance(
         &mut self,
-        file: &Found,
+        file: &FileVersion,
         mut whole: Interchange,
         (earlier, rest): (Option<Mark>, Rest),
         notes: &mut Notes,
         now: Instant,
-    ) -> Option<Step> {
+    ) -> Option<Portion> {
         let name = &file.name;
         match notes.name_before_move(name) {
             Some(name) => whole.origin = Origin::File { name },
@@ -122,12 +122,12 @@ impl Following {
             None => {}
         }
         if whole.oversize.is_some() {
-            return (rest != Rest::Growing).then(|| Step { interchange: Some(whole), note: notes.close(file) });
+            return (rest != Rest::Growing).then(|| Portion { interchange: Some(whole), note: notes.close(file) });
         }
         let replaced = earlier.filter(|mark| !mark.begins(&whole.bytes));
         if replaced.is_some() && file.is_moved() {
             tracing::warn!("the file {name:?} was rewritten after it was sent; to send it again, move it back");
-            return Some(Step { interchange: None, note: notes.close(file) });
+            return Some(Portion { interchange: None, note: notes.close(file) });
         }
         let plan = growth::plan(earlier, &whole.bytes, rest)?;
         if replaced.is_some_and(Mark::holds_row_back) {
@@ -162,7 +162,7 @@ impl Following {
             }
             _ => {}
         }
-        Some(Step { interchange, note })
+        Some(Portion { interchange, note })
     }
 
     fn hold(&mut self, waiting: Doubtful) {

@@ -23,12 +23,12 @@ impl Progress {
     }
 }
 
-pub struct Overseer<T> {
+pub struct HangGuard<T> {
     patience: Duration,
     abandoned: Vec<JoinHandle<T>>,
 }
 
-impl<T: Send + 'static> Overseer<T> {
+impl<T: Send + 'static> HangGuard<T> {
     pub fn new(patience: Duration) -> Self {
         Self { patience, abandoned: Vec::new() }
     }
@@ -72,11 +72,11 @@ mod tests {
 
     #[tokio::test]
     async fn hanging_work_is_reported_and_given_up_until_too_many_threads_hang() {
-        let (mut overseer, progress) = (Overseer::new(Duration::from_millis(5)), Progress::default());
+        let (mut hang_guard, progress) = (HangGuard::new(Duration::from_millis(5)), Progress::default());
         let mut hanging = Vec::new();
         for _ in 0..MOST_ABANDONED {
             let ((wake, woken), reports) = (mpsc::channel::<()>(), Cell::new(0));
-            let result = overseer.run(&progress, move || woken.recv(), || reports.set(reports.get() + 1)).await;
+            let result = hang_guard.run(&progress, move || woken.recv(), || reports.set(reports.get() + 1)).await;
             assert_eq!((result, reports.get()), (None, PERIODS));
             hanging.push(wake);
         }
@@ -86,13 +86,13 @@ mod tests {
                 wake.send(()).unwrap();
             }
         };
-        assert_eq!(overseer.run(&progress, move || woken.recv(), wake_late).await, Some(Ok(())));
+        assert_eq!(hang_guard.run(&progress, move || woken.recv(), wake_late).await, Some(Ok(())));
     }
 
     #[tokio::test]
     async fn a_panic_in_the_work_is_the_callers() {
-        let (mut overseer, progress) = (Overseer::<()>::new(PATIENCE), Progress::default());
-        let running = overseer.run(&progress, || panic!("a fault in the work"), || {});
+        let (mut hang_guard, progress) = (HangGuard::<()>::new(PATIENCE), Progress::default());
+        let running = hang_guard.run(&progress, || panic!("a fault in the work"), || {});
         assert!(std::panic::AssertUnwindSafe(running).catch_unwind().await.is_err());
     }
 }

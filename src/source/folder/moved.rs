@@ -6,7 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt as _;
 use std::sync::Arc;
 
-use super::files::Found;
+use super::files::FileVersion;
 use super::growth::Mark;
 use crate::document::Note;
 
@@ -72,12 +72,14 @@ impl Moved {
     }
 
     /// Looks at the next few files, and returns those whose size is not what was handed over.
-    pub fn changed(&mut self, look_at: impl Fn(&OsStr) -> Option<Found>) -> Vec<Found> {
+    pub fn changed(&mut self, look_at: impl Fn(&OsStr) -> Option<FileVersion>) -> Vec<FileVersion> {
         let later = self.files.keys().filter(|path| **path > self.last_looked_at);
         let next: Vec<&OsString> = later.chain(self.files.keys()).take(AT_ONCE.min(self.files.len())).collect();
         let paths: BTreeSet<&OsString> = next.iter().copied().chain(&self.changed).collect();
-        let has_changed = |now: &Found| self.files.get(&now.name).is_some_and(|it| it.mark.sent as u64 != now.size);
-        let changed: Vec<Found> = paths.into_iter().filter_map(|path| look_at(path)).filter(has_changed).collect();
+        let has_changed =
+            |now: &FileVersion| self.files.get(&now.name).is_some_and(|it| it.mark.sent as u64 != now.size);
+        let changed: Vec<FileVersion> =
+            paths.into_iter().filter_map(|path| look_at(path)).filter(has_changed).collect();
         self.last_looked_at = next.last().map(|path| (*path).clone()).unwrap_or_default();
         self.changed = changed.iter().map(|file| file.name.clone()).collect();
         changed
@@ -97,7 +99,7 @@ mod tests {
             moved.set_mark(&path(0), mark);
         }
         assert_eq!([0, 1, 2].map(|number| moved.get(&path(number)).is_some()), [true, false, true]);
-        let grown = |path: &OsStr| Some(Found { name: path.into(), modified: Default::default(), size: 2 });
+        let grown = |path: &OsStr| Some(FileVersion { name: path.into(), modified: Default::default(), size: 2 });
         let counts: Vec<usize> = (0..WATCHED.div_ceil(AT_ONCE)).map(|_| moved.changed(grown).len()).collect();
         assert_eq!((counts.first(), counts.last()), (Some(&AT_ONCE), Some(&WATCHED)));
     }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::files::{DONE, Found};
+use super::files::{DONE, FileVersion};
 use super::growth::Mark;
 use super::moved::Moved;
 use crate::document::Note;
@@ -48,7 +48,7 @@ fn name_key(name: &OsStr) -> String {
     format!("/{}", name.as_encoded_bytes().escape_ascii())
 }
 
-fn version(file: &Found) -> Vec<u8> {
+fn version(file: &FileVersion) -> Vec<u8> {
     [&file.modified.as_nanosecond().to_be_bytes()[..], &file.size.to_be_bytes()].concat()
 }
 
@@ -102,7 +102,7 @@ impl Notes {
         self.ids.keys().rev().filter(|id| !present.contains(id)).skip(SPARE_IDS).copied().collect()
     }
 
-    pub fn has_version(&self, file: &Found) -> bool {
+    pub fn has_version(&self, file: &FileVersion) -> bool {
         let taken = self.left.get(&name_key(&file.name));
         taken.is_some_and(|taken| taken.chunks(VERSION_BYTES).any(|taken| *taken == version(file)))
     }
@@ -118,7 +118,7 @@ impl Notes {
     }
 
     /// `is_all` says that nothing remains to be taken of this version.
-    pub fn set_mark(&mut self, file: &Found, mark: Mark, is_all: bool) -> Option<Note> {
+    pub fn set_mark(&mut self, file: &FileVersion, mark: Mark, is_all: bool) -> Option<Note> {
         if file.is_moved() {
             return self.moved.set_mark(&file.name, mark);
         }
@@ -126,11 +126,11 @@ impl Notes {
     }
 
     /// Nothing remains to be taken of this version, and no later one continues it.
-    pub fn close(&mut self, file: &Found) -> Option<Note> {
+    pub fn close(&mut self, file: &FileVersion) -> Option<Note> {
         if file.is_moved() { self.moved.remove(&file.name) } else { Some(self.set_left(file, true, &[])) }
     }
 
-    fn set_left(&mut self, file: &Found, adds_version: bool, mark: &[u8]) -> Note {
+    fn set_left(&mut self, file: &FileVersion, adds_version: bool, mark: &[u8]) -> Note {
         let key = name_key(&file.name);
         let note = self.left.entry(key.clone()).or_default();
         let mut versions = if adds_version { version(file) } else { Vec::new() };
@@ -169,11 +169,15 @@ mod tests {
 
     use super::*;
 
-    fn file(number: usize) -> Found {
-        Found { name: number.to_string().into(), modified: Timestamp::from_second(number as i64).unwrap(), size: 1 }
+    fn file(number: usize) -> FileVersion {
+        FileVersion {
+            name: number.to_string().into(),
+            modified: Timestamp::from_second(number as i64).unwrap(),
+            size: 1,
+        }
     }
 
-    fn names(files: &[Found]) -> impl ExactSizeIterator<Item = &OsStr> {
+    fn names(files: &[FileVersion]) -> impl ExactSizeIterator<Item = &OsStr> {
         files.iter().map(|file| file.name.as_os_str())
     }
 
@@ -183,7 +187,7 @@ mod tests {
         let version = [&7_000_000_000_i128.to_be_bytes()[..], &1_u64.to_be_bytes()].concat();
         let notes = Notes::new(vec![("/7".into(), version), (id.into(), Vec::new())]);
         assert!(notes.has_id(id.parse().unwrap()) && notes.has_version(&file(7)));
-        assert!(!notes.has_version(&Found { size: 2, ..file(7) }));
+        assert!(!notes.has_version(&FileVersion { size: 2, ..file(7) }));
     }
 
     #[test]

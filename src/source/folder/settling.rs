@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
-use super::files::Found;
+use super::files::FileVersion;
 
 /// An empty file is more likely begun than finished, so it must stay so this many times as long.
 const PATIENCE_WITH_EMPTY: u32 = 10;
@@ -14,7 +14,7 @@ const LONGEST_HOLD: u32 = 5;
 const NAMED_AFTER: u32 = 10;
 
 struct Seen {
-    file: Found,
+    file: FileVersion,
     first: Instant,
     unchanged_since: Instant,
     /// Later files have been taken before it.
@@ -26,7 +26,7 @@ struct Seen {
 }
 
 impl Seen {
-    fn new(file: Found, now: Instant) -> Self {
+    fn new(file: FileVersion, now: Instant) -> Self {
         Self { offered: (now, file.size), file, first: now, unchanged_since: now, is_passed: false, may_be_log: true }
     }
 
@@ -46,9 +46,9 @@ impl Settling {
     }
 
     /// `listed` are the files that are not taken yet, oldest first. Returns those that are ready, in that order.
-    pub fn ready(&mut self, listed: Vec<Found>, now: Instant) -> Vec<Found> {
+    pub fn ready(&mut self, listed: Vec<FileVersion>, now: Instant) -> Vec<FileVersion> {
         let mut before = std::mem::take(&mut self.seen);
-        let see = |file: Found| match before.remove(&file.name) {
+        let see = |file: FileVersion| match before.remove(&file.name) {
             Some(seen) if seen.file == file => seen,
             Some(seen) => {
                 Seen { may_be_log: seen.may_be_log && file.size >= seen.file.size, file, unchanged_since: now, ..seen }
@@ -79,12 +79,12 @@ impl Settling {
     }
 
     /// The next file of its name starts afresh.
-    pub fn forget(&mut self, file: &Found) {
+    pub fn forget(&mut self, file: &FileVersion) {
         self.seen.remove(&file.name);
     }
 
     /// Those of the `wanted` files that have kept growing for so long that their whole rows should be taken now.
-    pub fn growing(&mut self, now: Instant, wanted: impl Fn(&Found) -> bool) -> Vec<Found> {
+    pub fn growing(&mut self, now: Instant, wanted: impl Fn(&FileVersion) -> bool) -> Vec<FileVersion> {
         let mut growing = Vec::new();
         for seen in self.seen.values_mut().filter(|seen| seen.may_be_log && wanted(&seen.file)) {
             let (since, size) = seen.offered;
@@ -98,17 +98,17 @@ impl Settling {
     }
 
     /// This growing file cannot be taken in parts.
-    pub fn refuse(&mut self, file: &Found) {
+    pub fn refuse(&mut self, file: &FileVersion) {
         self.seen.entry(file.name.clone()).and_modify(|seen| seen.may_be_log = false);
     }
 
     /// The files that are not taken because they keep changing, once others have passed them or they have waited long.
-    pub fn restless(&self, now: Instant) -> impl Iterator<Item = &Found> {
-        let is_restless = move |seen: &&Seen| {
+    pub fn still_changing(&self, now: Instant) -> impl Iterator<Item = &FileVersion> {
+        let is_still_changing = move |seen: &&Seen| {
             let is_overdue = now - seen.offered.0 >= self.settle * NAMED_AFTER;
             (is_overdue || (seen.is_passed && !seen.is_taken_in_parts())) && now - seen.unchanged_since < self.settle
         };
-        self.seen.values().filter(is_restless).map(|seen| &seen.file)
+        self.seen.values().filter(is_still_changing).map(|seen| &seen.file)
     }
 }
 
@@ -118,12 +118,16 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn file(name: &str, size: u32) -> Found {
-        Found { name: name.into(), modified: Default::default(), size: size.into() }
+    fn file(name: &str, size: u32) -> FileVersion {
+        FileVersion { name: name.into(), modified: Default::default(), size: size.into() }
     }
 
     /// The first second at which a file is ready, and the names that are ready then.
-    fn first_ready(settling: &mut Settling, start: Instant, listing: impl Fn(u32) -> Vec<Found>) -> (u32, String) {
+    fn first_ready(
+        settling: &mut Settling,
+        start: Instant,
+        listing: impl Fn(u32) -> Vec<FileVersion>,
+    ) -> (u32, String) {
         let mut look = |second| (second, settling.ready(listing(second), start + SECOND * second));
         let (second, ready) = (0..100).map(&mut look).find(|(_, ready)| !ready.is_empty()).unwrap();
         (second, ready.iter().map(|file| file.name.to_string_lossy()).collect())
@@ -140,7 +144,7 @@ mod tests {
         let (mut settling, start) = (Settling::new(SECOND), Instant::now());
         let listing = |name| move |second| vec![file("a", 1 + second), file(name, 1)];
         assert_eq!(first_ready(&mut settling, start, listing("b")), (5, "b".into()));
-        assert_eq!(settling.restless(start + 5 * SECOND).count(), 1);
+        assert_eq!(settling.still_changing(start + 5 * SECOND).count(), 1);
         assert_eq!(first_ready(&mut settling, start + 6 * SECOND, listing("c")), (1, "c".into()));
     }
 
@@ -150,7 +154,7 @@ mod tests {
         let look = |settling: &mut Settling, second| {
             let now = start + SECOND * second;
             settling.ready(vec![file("a", 1 + second)], now);
-            (settling.growing(now, |_| true).len(), settling.restless(now).count())
+            (settling.growing(now, |_| true).len(), settling.still_changing(now).count())
         };
         assert!((0..=20).all(|second| look(&mut settling, second) == (usize::from(second > 0 && second % 5 == 0), 0)));
         settling.refuse(&file("a", 0));

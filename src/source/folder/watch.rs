@@ -1,4 +1,4 @@
-//! Takes the files of a folder that are ready, and puts away those that are committed.
+//! Takes the files of a folder that are ready, and moves those that are committed to `done/`.
 
 use std::collections::{HashSet, VecDeque};
 use std::ffi::OsStr;
@@ -10,8 +10,8 @@ use uuid::Uuid;
 use wildmatch::WildMatch;
 
 use super::Settings;
-use super::files::{Entry, Folder, Found, Listing, Owner};
-use super::following::{Following, Indivisible, Step};
+use super::files::{Entry, FileVersion, Folder, Listing, Owner};
+use super::following::{Following, Indivisible, Portion};
 use super::growth::{Mark, Rest};
 use super::notes::Notes;
 use super::settling::Settling;
@@ -28,7 +28,7 @@ const ORPHANED_AFTER: Duration = Duration::from_secs(600);
 /// A file that was handed over.
 pub enum Taken {
     /// It is in the entry of that id in `taking/`.
-    Claimed(Uuid, Found),
+    Claimed(Uuid, FileVersion),
     InPlace,
 }
 
@@ -41,6 +41,7 @@ enum Ready {
     Growing,
 }
 
+/// What one call of [`Watch::round`] has found.
 #[derive(Default)]
 pub struct Round {
     /// Each with the note that is to be committed together with it.
@@ -54,7 +55,7 @@ pub struct Round {
 
 impl Round {
     /// Returns the bytes that it adds.
-    fn add(&mut self, Step { interchange, note }: Step) -> usize {
+    fn add(&mut self, Portion { interchange, note }: Portion) -> usize {
         let size = interchange.as_ref().map_or(0, |it| it.bytes.len());
         match interchange {
             Some(interchange) => self.files.push((Taken::InPlace, interchange, note)),
@@ -73,7 +74,7 @@ pub struct Watch {
     uncommitted: HashSet<Uuid>,
     settling: Settling,
     following: Following,
-    ready: VecDeque<(Found, Ready)>,
+    ready: VecDeque<(FileVersion, Ready)>,
     next_look: Instant,
     problems: Vec<String>,
     is_reachable: bool,
@@ -99,26 +100,26 @@ impl Watch {
         }
     }
 
-    /// Puts away what is committed, and takes as many files and about as many bytes as there is room for.
+    /// Moves what is committed to `done/`, and takes as many files and about as many bytes as there is room for.
     pub fn round(&mut self, committed: Vec<Taken>, (count, bytes): (usize, usize)) -> Round {
         let mut round = Round::default();
         let claimed = |taken| if let Taken::Claimed(id, file) = taken { Some((id, file)) } else { None };
         let committed: Vec<_> = committed.into_iter().filter_map(claimed).collect();
         committed.iter().for_each(|(id, _)| _ = self.uncommitted.remove(id));
-        self.put_away(committed, &mut round);
+        self.move_to_done(committed, &mut round);
         if self.ready.is_empty() && self.next_look <= Instant::now() {
             self.look(&mut round);
         }
         let mut read = 0;
         while round.files.len() < count && read < bytes {
-            if let Some(step) = self.following.take_due(&mut self.notes, Instant::now()) {
-                read += round.add(step);
+            if let Some(portion) = self.following.take_due(&mut self.notes, Instant::now()) {
+                read += round.add(portion);
                 continue;
             }
             let Some((file, ready)) = self.ready.pop_front() else { break };
             match self.take(&file, ready, &mut round) {
                 Ok(size) => read += size,
-                Err(cause) => self.complain(&file.name, "taken", &cause),
+                Err(cause) => self.note_failure(&file.name, "taken", &cause),
             }
         }
         let pause = if self.ready.is_empty() { self.next_look - Instant::now() } else { self.interval() };
@@ -133,7 +134,7 @@ impl Watch {
         self.patterns.iter().any(|pattern| pattern.matches(&name.to_string_lossy())) == self.settings.patterns.is_some()
     }
 
-    fn complain(&mut self, name: &OsStr, verb: &str, cause: &io::Error) {
+    fn note_failure(&mut self, name: &OsStr, verb: &str, cause: &io::Error) {
         let advice = match cause.kind() {
             ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied if !self.settings.leave => {
                 "; let the agent read it and write to the folder, or set after = \"leave\""
@@ -155,7 +156,7 @@ impl Watch {
         self.problems.clear();
         let listing = self.folder.list(&self.folder.root, |name| self.is_wanted(name));
         let looked = listing.and_then(|Listing { files, failures }| {
-            failures.iter().for_each(|(name, cause)| self.complain(name, "looked at", cause));
+            failures.iter().for_each(|(name, cause)| self.note_failure(name, "looked at", cause));
             self.recover(round).map(|()| self.find_ready(files, round))
         });
         self.is_reachable = looked.is_ok();
@@ -175,12 +176,12 @@ impl Watch {
                 Ok(Some(file)) if self.notes.has_id(entry.id) => committed.push((entry.id, file)),
                 Ok(Some(file)) => unread.push((file, Ready::Claimed(entry.id))),
                 Err(cause) if cause.kind() != ErrorKind::NotFound => {
-                    self.complain(entry.path.as_os_str(), "taken up", &cause);
+                    self.note_failure(entry.path.as_os_str(), "taken up", &cause);
                 }
                 _ => {}
             }
         }
-        self.put_away(committed, round);
+        self.move_to_done(committed, round);
         unread.sort_by(|a, b| a.0.order(&b.0));
         self.ready.extend(unread);
         let surplus = self.notes.surplus_ids(&entries.iter().map(|entry| entry.id).collect());
@@ -190,7 +191,7 @@ impl Watch {
 
     /// The file of an entry that is this source's and not on its way. An entry with no owner becomes this source's
     /// if its notes or its pattern say so.
-    fn file_to_take_up(&mut self, entry: &Entry) -> io::Result<Option<Found>> {
+    fn file_to_take_up(&mut self, entry: &Entry) -> io::Result<Option<FileVersion>> {
         if self.uncommitted.contains(&entry.id) {
             return Ok(None);
         } else if entry.owner == Owner::Another {
@@ -225,13 +226,13 @@ impl Watch {
         }
     }
 
-    fn find_ready(&mut self, mut files: Vec<Found>, round: &mut Round) {
+    fn find_ready(&mut self, mut files: Vec<FileVersion>, round: &mut Round) {
         if self.settings.leave {
             round.notes.extend(self.notes.trim(files.iter().map(|file| file.name.as_os_str())));
         }
         files.retain(|file| !self.notes.has_version(file));
         files.extend(self.notes.moved.changed(|path| self.folder.look_at(path)));
-        files.sort_by(Found::order);
+        files.sort_by(FileVersion::order);
         self.following.drop_waiting(&mut files);
         let (now, leave) = (Instant::now(), self.settings.leave);
         let mut ready: Vec<_> = self.settling.ready(files, now).into_iter().map(|it| (it, Ready::Settled)).collect();
@@ -244,19 +245,19 @@ impl Watch {
 
     fn name_waiting(&mut self, now: Instant) {
         let advice = if self.settings.leave { "" } else { "; if it is a log, set after = \"leave\"" };
-        let restless = self.settling.restless(now).map(|Found { name, .. }| {
+        let still_changing = self.settling.still_changing(now).map(|FileVersion { name, .. }| {
             format!("the file {name:?} keeps changing, so it is not taken, and later files pass it{advice}")
         });
-        let stuck = self.following.stuck(now).map(|Found { name, .. }| {
+        let stuck = self.following.stuck(now).map(|FileVersion { name, .. }| {
             format!("the last row of the file {name:?} has no line end, and waits for one; if it is whole, add one")
         });
-        let mut problems: Vec<String> = restless.chain(stuck).collect();
+        let mut problems: Vec<String> = still_changing.chain(stuck).collect();
         problems.sort();
         problems.into_iter().for_each(|problem| self.add_problem(problem));
     }
 
     /// Returns how many bytes were read. A file that has changed since it settled is left for a later look.
-    fn take(&mut self, file: &Found, ready: Ready, round: &mut Round) -> io::Result<usize> {
+    fn take(&mut self, file: &FileVersion, ready: Ready, round: &mut Round) -> io::Result<usize> {
         let id = match ready {
             Ready::Claimed(id) => id,
             Ready::Growing => return self.take_in_place(file, Rest::Growing, round),
@@ -285,7 +286,7 @@ impl Watch {
         Ok(size)
     }
 
-    fn take_in_place(&mut self, file: &Found, rest: Rest, round: &mut Round) -> io::Result<usize> {
+    fn take_in_place(&mut self, file: &FileVersion, rest: Rest, round: &mut Round) -> io::Result<usize> {
         let id = self.new_id();
         let whole = self.folder.read(&self.folder.root, file, id)?;
         let size = whole.bytes.len();
@@ -296,7 +297,7 @@ impl Watch {
             self.settling.forget(file);
         }
         match self.following.take(file, whole, rest, &mut self.notes, Instant::now()) {
-            Ok(steps) => steps.into_iter().for_each(|step| _ = round.add(step)),
+            Ok(portions) => portions.into_iter().for_each(|portion| _ = round.add(portion)),
             Err(Indivisible) => self.settling.refuse(file),
         }
         Ok(size)
@@ -306,22 +307,22 @@ impl Watch {
         new_uuid(Timestamp::now(), &mut self.random)
     }
 
-    fn put_away(&mut self, committed: Vec<(Uuid, Found)>, round: &mut Round) {
+    fn move_to_done(&mut self, committed: Vec<(Uuid, FileVersion)>, round: &mut Round) {
         let mut moved = Vec::new();
         for (id, file) in committed {
-            match self.folder.put_away(&file.name, id) {
+            match self.folder.move_to_done(&file.name, id) {
                 Ok(path) => {
                     round.notes.extend(self.notes.add_moved(id, &file.name, &path));
                     moved.push(id);
                 }
-                Err(cause) => self.complain(&file.name, "moved to done/", &cause),
+                Err(cause) => self.note_failure(&file.name, "moved to done/", &cause),
             }
         }
         self.forget(moved, round);
     }
 
     fn forget(&mut self, ids: Vec<Uuid>, round: &mut Round) {
-        if !ids.is_empty() && self.folder.sync_put_away().is_ok() {
+        if !ids.is_empty() && self.folder.sync_moves().is_ok() {
             round.notes.extend(ids.into_iter().map(|id| self.notes.forget_id(id)));
         }
     }

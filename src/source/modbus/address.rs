@@ -56,10 +56,34 @@ impl fmt::Display for Address {
     }
 }
 
-impl FromStr for Address {
-    type Err = String;
+/// Why a text is no address. Each names the text, or the part of it that is wrong.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum AddressError {
+    #[error("`{0}` is no address; write it like `holding:0` or `40001`")]
+    Malformed(String),
+    #[error("`{0}` is no table; write holding, input, coil or discrete")]
+    UnknownTable(String),
+    #[error("`{0}` is no address; they run from 0 to 65535")]
+    BadOffset(String),
+    /// It may be a coil whose zeros a spreadsheet dropped, or a register's offset.
+    #[error("`{text}` is ambiguous; write `coil:{}` or `holding:{number}`", number.saturating_sub(1))]
+    Ambiguous { text: String, number: u16 },
+    #[error(
+        "`{text}` is out of range: this form runs from {digit}0001 (`{name}:0`) to {digit}65536",
+        digit = table.digit(),
+        name = table.name()
+    )]
+    OutOfRange { text: String, table: Table },
+    #[error("`{0}` is one bit already; leave out the `.`")]
+    BitOfBit(String),
+    #[error("`{0}` names no bit of a register; they are .0 to .15")]
+    BadBit(String),
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for Address {
+    type Err = AddressError;
+
+    fn from_str(text: &str) -> Result<Self, AddressError> {
         let text = text.trim();
         // A spreadsheet with a decimal comma saves 40001.3 as 40001,3.
         let (place, bit) = text.split_once(['.', ',']).map_or((text, None), |(place, bit)| (place, Some(bit)));
@@ -68,39 +92,38 @@ impl FromStr for Address {
             None => from_one(place, text)?,
         };
         let bit = match bit.map(|bit| bit.parse().ok().filter(|number| *number < 16 && bit.len() <= 2)) {
-            Some(_) if table.holds_bits() => return Err(format!("`{text}` is one bit already; leave out the `.`")),
-            Some(None) => return Err(format!("`{text}` names no bit of a register; they are .0 to .15")),
+            Some(_) if table.holds_bits() => return Err(AddressError::BitOfBit(text.into())),
+            Some(None) => return Err(AddressError::BadBit(text.into())),
             bit => bit.flatten(),
         };
         Ok(Self { table, offset, bit })
     }
 }
 
-fn from_zero(name: &str, offset: &str) -> Result<(Table, u16), String> {
+/// The form `holding:0`, which counts from 0.
+fn from_zero(name: &str, offset: &str) -> Result<(Table, u16), AddressError> {
     let table = Table::ALL.into_iter().find(|table| table.name().eq_ignore_ascii_case(name));
-    let table = table.ok_or_else(|| format!("`{name}` is no table; write holding, input, coil or discrete"))?;
+    let table = table.ok_or_else(|| AddressError::UnknownTable(name.into()))?;
     let number = match offset.to_ascii_lowercase().strip_prefix("0x") {
         Some(hex) => u16::from_str_radix(hex, 16),
         None => offset.parse(),
     };
-    Ok((table, number.map_err(|_| format!("`{offset}` is no address; they run from 0 to 65535"))?))
+    Ok((table, number.map_err(|_| AddressError::BadOffset(offset.into()))?))
 }
 
-fn from_one(digits: &str, text: &str) -> Result<(Table, u16), String> {
+/// The form `40001`, which counts from 1. `text` is the whole address.
+fn from_one(digits: &str, text: &str) -> Result<(Table, u16), AddressError> {
     let number = digits.parse::<u32>().ok().filter(|_| digits.bytes().all(|byte| byte.is_ascii_digit()));
-    let number = number.ok_or_else(|| format!("`{text}` is no address; write it like `holding:0` or `40001`"))?;
+    let number = number.ok_or_else(|| AddressError::Malformed(text.into()))?;
     let table = Table::ALL.into_iter().find(|table| digits.starts_with(table.digit()));
     let Some(table) = table.filter(|_| matches!(digits.len(), 5 | 6)) else {
-        // It may be a coil whose zeros a spreadsheet dropped, or a register's offset.
-        return Err(match number {
-            0..=65535 => format!("`{text}` is ambiguous; write `coil:{}` or `holding:{number}`", number.max(1) - 1),
-            _ => format!("`{text}` is no address; write it like `holding:0` or `40001`"),
+        return Err(match u16::try_from(number) {
+            Ok(number) => AddressError::Ambiguous { text: text.into(), number },
+            Err(_) => AddressError::Malformed(text.into()),
         });
     };
     let offset = digits[1..].parse::<u32>().ok().and_then(|number| u16::try_from(number.checked_sub(1)?).ok());
-    let (name, digit) = (table.name(), table.digit());
-    let range = || format!("`{text}` is out of range: this form runs from {digit}0001 (`{name}:0`) to {digit}65536");
-    Ok((table, offset.ok_or_else(range)?))
+    Ok((table, offset.ok_or_else(|| AddressError::OutOfRange { text: text.into(), table })?))
 }
 
 #[cfg(test)]
@@ -142,7 +165,7 @@ mod tests {
             ("é0001", "no address"),
             ("", "no address"),
         ] {
-            let error = text.parse::<Address>().unwrap_err();
+            let error = text.parse::<Address>().unwrap_err().to_string();
             assert!(error.contains(fix), "{text}: {error}");
         }
     }

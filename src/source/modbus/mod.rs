@@ -28,12 +28,12 @@ use std::sync::Arc;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
-pub use address::{Address, Table};
+pub use address::{Address, AddressError, Table};
 pub use bus::Bus;
 pub use format::{Format, Order};
 pub use plan::plan;
 pub use request::{Fault, Request, Span};
-pub use settings::{Limits, Line, Parity, Serial, Settings, Tag, Unit};
+pub use settings::{Limits, Line, Parity, Serial, Settings, Tag, Unit, UrlError};
 
 use super::Assignment;
 

@@ -16,7 +16,9 @@ const MOST_TIME_OUTS: u32 = 10;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
+    /// Sending any read that the unit might answer, to learn whether it is there.
     Probing,
+    /// Trying each read to learn which of them the unit ignores. The values are not used.
     Surveying,
     Reading,
 }
@@ -75,9 +77,9 @@ impl Passes {
         let read = &blocks[blocks.len() - 1 - turn % blocks.len()].read;
         let tags = read.members.len();
         match turn / blocks.len() % (tags + 1) {
-            0 => read.members[tags - 1].reach,
+            0 => read.members[tags - 1].needed,
             1 => read.span,
-            later => read.members[later - 2].reach,
+            later => read.members[later - 2].needed,
         }
     }
 

@@ -8,7 +8,7 @@ use super::{Limits, Span};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Member {
     pub slot: usize,
-    pub reach: Span,
+    pub needed: Span,
 }
 
 /// One request, and the tags that it serves, by ascending address.
@@ -18,17 +18,17 @@ pub struct Read {
     pub members: Vec<Member>,
 }
 
-pub fn plan(reaches: impl Iterator<Item = Span>, limits: Limits) -> Vec<Read> {
-    let mut members: Vec<Member> = reaches.enumerate().map(|(slot, reach)| Member { slot, reach }).collect();
-    members.sort_by_key(|member| member.reach);
+pub fn plan(needed_spans: impl Iterator<Item = Span>, limits: Limits) -> Vec<Read> {
+    let mut members: Vec<Member> = needed_spans.enumerate().map(|(slot, needed)| Member { slot, needed }).collect();
+    members.sort_by_key(|member| member.needed);
     let mut reads: Vec<Read> = Vec::new();
     for member in members {
-        match reads.last_mut().filter(|read| read.takes(member.reach, limits)) {
+        match reads.last_mut().filter(|read| read.takes(member.needed, limits)) {
             Some(read) => {
-                read.span = read.span.with(member.reach);
+                read.span = read.span.with(member.needed);
                 read.members.push(member);
             }
-            None => reads.push(Read { span: member.reach, members: vec![member] }),
+            None => reads.push(Read { span: member.needed, members: vec![member] }),
         }
     }
     reads
@@ -36,15 +36,15 @@ pub fn plan(reaches: impl Iterator<Item = Span>, limits: Limits) -> Vec<Read> {
 
 impl Read {
     /// The limits count registers, and 16 bits take the room of one.
-    fn takes(&self, reach: Span, limits: Limits) -> bool {
-        let each = if reach.table.holds_bits() { 16 } else { 1 };
-        reach.table == self.span.table
-            && reach.start <= self.span.end + u32::from(limits.max_gap) * each
-            && self.span.with(reach).count() <= u32::from(limits.max_registers) * each
+    fn takes(&self, needed: Span, limits: Limits) -> bool {
+        let each = if needed.table.holds_bits() { 16 } else { 1 };
+        needed.table == self.span.table
+            && needed.start <= self.span.end + u32::from(limits.max_gap) * each
+            && self.span.with(needed).count() <= u32::from(limits.max_registers) * each
     }
 
     pub fn of(members: &[Member]) -> Option<Self> {
-        Some(Self { span: members.iter().map(|member| member.reach).reduce(Span::with)?, members: members.to_vec() })
+        Some(Self { span: members.iter().map(|member| member.needed).reduce(Span::with)?, members: members.to_vec() })
     }
 
     /// Two reads in place of one that was refused, unless all of its tags need the same addresses.
@@ -52,9 +52,9 @@ impl Read {
     pub fn split(&self) -> Option<[Self; 2]> {
         let mut covered = self.span.start;
         let cuts = self.members.windows(2).zip(1usize..).filter_map(|(pair, cut)| {
-            covered = covered.max(pair[0].reach.end);
-            let gap = pair[1].reach.start.saturating_sub(covered);
-            (pair[0].reach != pair[1].reach).then_some((gap, cut.min(self.members.len() - cut), cut))
+            covered = covered.max(pair[0].needed.end);
+            let gap = pair[1].needed.start.saturating_sub(covered);
+            (pair[0].needed != pair[1].needed).then_some((gap, cut.min(self.members.len() - cut), cut))
         });
         let (before, after) = self.members.split_at(cuts.max()?.2);
         Some([Self::of(before)?, Self::of(after)?])
@@ -67,8 +67,8 @@ mod tests {
     use super::*;
 
     fn spans(table: Table, tags: &[(u16, u16)], limits: Limits) -> Vec<String> {
-        let reaches = tags.iter().map(|(start, count)| Span::new(table, *start, *count));
-        plan(reaches, limits).iter().map(|read| read.span.to_string()).collect()
+        let needed_spans = tags.iter().map(|(start, count)| Span::new(table, *start, *count));
+        plan(needed_spans, limits).iter().map(|read| read.span.to_string()).collect()
     }
 
     #[test]
@@ -88,15 +88,15 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..300 {
             let limits = Limits { max_gap: random.u16(..20), max_registers: random.u16(4..=125) };
-            let reach = |_| Span::new(Table::Holding, random.u16(65_200..), random.u16(1..=4));
-            let reaches: Vec<Span> = (0..60).map(reach).collect();
-            let mut reads = plan(reaches.iter().copied(), limits);
+            let needed = |_| Span::new(Table::Holding, random.u16(65_200..), random.u16(1..=4));
+            let needed_spans: Vec<Span> = (0..60).map(needed).collect();
+            let mut reads = plan(needed_spans.iter().copied(), limits);
             let halves = reads[0].split();
             reads.splice(..usize::from(halves.is_some()), halves.into_iter().flatten());
             let mut slots = Vec::new();
             for Read { span, members } in reads {
                 assert!(span.count() <= limits.max_registers.into());
-                assert!(members.iter().all(|member| span.with(reaches[member.slot]) == span));
+                assert!(members.iter().all(|member| span.with(needed_spans[member.slot]) == span));
                 slots.extend(members.iter().map(|member| member.slot));
             }
             slots.sort_unstable();

@@ -25,7 +25,7 @@ pub struct Scan {
 
 impl Scan {
     pub fn new(tags: Arc<[Tag]>, list: Arc<[TagIndex]>, limits: Limits) -> Self {
-        let layout = Layout::new(plan(list.iter().map(|tag| tags[tag % tags.len()].reach(&tags)), limits));
+        let layout = Layout::new(plan(list.iter().map(|tag| tags[tag % tags.len()].needed_span(&tags)), limits));
         Self { tags, list, layout, passes: Passes::new() }
     }
 
@@ -65,7 +65,7 @@ impl Scan {
             }
             let (span, before) = (block.read.span, before.filter(|_| wanted == Wanted::Changed));
             for member in &block.read.members {
-                let part = |values| member.reach.within(span, values);
+                let part = |values| member.needed.within(span, values);
                 let reading = match &reply {
                     Ok(values) if before.is_some_and(|before| part(before) == part(values)) => continue,
                     Ok(values) => self.tags[self.list[member.slot] % self.tags.len()].read(&self.tags, span, values),

@@ -105,13 +105,25 @@ impl fmt::Display for Serial {
     }
 }
 
+const URL_FORMS: &str = "write tcp://host:502, rtu+tcp://host:port or rtu:///dev/ttyUSB0";
+
+/// Why a text names no [`Line`].
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum UrlError {
+    #[error("this is no URL ({0}); {URL_FORMS}")]
+    Malformed(url::ParseError),
+    #[error("a Modbus URL takes no user and no options; {URL_FORMS}")]
+    UserOrOptions,
+    #[error("this is no Modbus URL; {URL_FORMS}")]
+    UnknownForm,
+}
+
 impl Line {
     /// `serial` applies if the URL names a serial port.
-    pub fn parse(url: &str, serial: Serial) -> Result<Self, String> {
-        let forms = "write tcp://host:502, rtu+tcp://host:port or rtu:///dev/ttyUSB0";
-        let url = url::Url::parse(url).map_err(|cause| format!("this is no URL ({cause}); {forms}"))?;
+    pub fn parse(url: &str, serial: Serial) -> Result<Self, UrlError> {
+        let url = url::Url::parse(url).map_err(UrlError::Malformed)?;
         if !url.username().is_empty() || url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
-            return Err(format!("a Modbus URL takes no user and no options; {forms}"));
+            return Err(UrlError::UserOrOptions);
         }
         let host = url.host_str().filter(|host| !host.is_empty()).map(str::to_lowercase);
         match (url.scheme(), host, url.port(), url.path().trim_end_matches('/')) {
@@ -120,7 +132,7 @@ impl Line {
             ("rtu", None, None, path) if path.starts_with('/') => {
                 Ok(Self::Serial(percent_encoding::percent_decode_str(path).decode_utf8_lossy().into(), serial))
             }
-            _ => Err(format!("this is no Modbus URL; {forms}")),
+            _ => Err(UrlError::UnknownForm),
         }
     }
 
@@ -169,7 +181,7 @@ impl Tag {
     }
 
     /// What one request must hold to give this tag, one of `tags`, a value: itself and its exponent.
-    pub fn reach(&self, tags: &[Tag]) -> Span {
+    pub fn needed_span(&self, tags: &[Tag]) -> Span {
         self.common.conversion.exponent.map_or(self.span(), |exponent| self.span().with(tags[exponent].span()))
     }
 
@@ -239,7 +251,7 @@ mod tests {
         for wrong in
             ["localhost:502", "rtu://dev/ttyS0", "rtu+tcp://localhost", "tcp://localhost/3", "tcp://u:p@localhost"]
         {
-            assert!(line(wrong).unwrap_err().contains("write tcp://host:502"), "{wrong}");
+            assert!(line(wrong).unwrap_err().to_string().contains("write tcp://host:502"), "{wrong}");
         }
     }
 

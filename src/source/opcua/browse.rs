@@ -8,13 +8,13 @@ use opcua::types::{AttributeId, NodeClass, NodeId, ObjectId, ReferenceDescriptio
 
 use super::error::status_name;
 use super::session::Session;
-use super::visit::visit;
+use super::short_session::in_short_session;
 use super::{Error, Node, Server, Store, explain_quality};
 use crate::value::{Quality, Reading};
 
 const MOST_NODES: usize = 500_000;
 
-pub struct Found {
+pub struct BrowsedNode {
     /// Browse names, from below the start down to this node.
     pub path: Vec<String>,
     pub node: Node,
@@ -38,18 +38,23 @@ struct Entry {
     /// Its position among its siblings, and those of its ancestors.
     order: Vec<u32>,
     is_variable: bool,
-    found: Found,
+    found: BrowsedNode,
 }
 
 /// In the order of a tree. The server's own diagnostics are entered only if they are the start.
-pub async fn browse(server: &Server, store: &Store, start: Option<&Node>, depth: usize) -> Result<Vec<Found>, Error> {
+pub async fn browse(
+    server: &Server,
+    store: &Store,
+    start: Option<&Node>,
+    depth: usize,
+) -> Result<Vec<BrowsedNode>, Error> {
     let work = async |session: &Session| {
         let mut entries = walk(session, root(session, start)?, depth).await?;
         describe_variables(session, &mut entries).await?;
         entries.sort_by(|a, b| a.order.cmp(&b.order));
         Ok(entries.into_iter().skip(1).map(|entry| entry.found).collect())
     };
-    visit(server, store, work).await
+    in_short_session(server, store, work).await
 }
 
 fn root(session: &Session, start: Option<&Node>) -> Result<Entry, Error> {
@@ -57,7 +62,7 @@ fn root(session: &Session, start: Option<&Node>) -> Result<Entry, Error> {
     let node = start.cloned().unwrap_or_else(|| Node::of(&ObjectId::ObjectsFolder.into(), &[]));
     let unknown = || Error::Refused(explain_quality(Session::NO_NAMESPACE, &node, &namespaces));
     let id = node.resolve(&namespaces).ok_or_else(unknown)?;
-    let found = Found { path: Vec::new(), node, is_property: false, variable: None, unlisted: None };
+    let found = BrowsedNode { path: Vec::new(), node, is_property: false, variable: None, unlisted: None };
     Ok(Entry { id, order: Vec::new(), is_variable: false, found })
 }
 
@@ -83,14 +88,16 @@ async fn walk(session: &Session, root: Entry, depth: usize) -> Result<Vec<Entry>
         }
     }
     match &entries[0].found {
-        Found { unlisted: Some(why), node, .. } => Err(Error::Refused(explain_quality(Quality::Bad(why), node, &[]))),
+        BrowsedNode { unlisted: Some(why), node, .. } => {
+            Err(Error::Refused(explain_quality(Quality::Bad(why), node, &[])))
+        }
         _ => Ok(entries),
     }
 }
 
 fn child(session: &Session, parent: &Entry, reference: &ReferenceDescription, position: u32) -> Option<Entry> {
     let id = session.target_of(reference).filter(|_| reference.node_class != NodeClass::Method)?;
-    let found = Found {
+    let found = BrowsedNode {
         path: [&parent.found.path[..], &[reference.browse_name.name.as_ref().into()]].concat(),
         node: Node::of(&id, &session.namespaces()),
         is_property: reference.reference_type_id == ReferenceTypeId::HasProperty,

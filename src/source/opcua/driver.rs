@@ -7,8 +7,8 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use super::acquire::{Layout, Polls, Reporter, Subscription, Writers};
-use super::keeper::Keeper;
-use super::session::{Legacy, Session};
+use super::session::{LearntTypes, Session};
+use super::session_owner::{Connected, SessionOwner};
 use super::{Error, Mode, Settings, Store};
 use crate::clock::{Backoff, sleep_until};
 use crate::event::Sighting;
@@ -29,14 +29,14 @@ pub async fn run(source: Assignment<Settings>, store: Store) {
     let layout = subscribes.then(|| Layout::new(&settings, &demand.tags));
     let mut driver = Driver {
         status: &status,
-        keeper: Keeper::new(&settings.server, store),
+        owner: SessionOwner::new(&settings.server, store),
         reader: match &layout {
             Some(layout) => Reader::Subscribing(Reporter::new(&link, &status, layout)),
             None => Reader::Polling(Polls::new(&settings, &demand.tags, &link, &status)),
         },
         writers: Writers::new(&settings, &demand, &link, &status, acknowledgements),
         session: None,
-        legacy: None,
+        learnt_types: None,
         subscription: None,
         report_outage_at: None,
     };
@@ -45,18 +45,18 @@ pub async fn run(source: Assignment<Settings>, store: Store) {
         never = driver.keep_going() => match never {},
     }
     if let Some(session) = &driver.session {
-        let _ = tokio::time::timeout(CLOSE_TIMEOUT, driver.keeper.close(session)).await;
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, driver.owner.close(session)).await;
     }
 }
 
 struct Driver<'a> {
     status: &'a Status<'a>,
-    keeper: Keeper<'a>,
+    owner: SessionOwner<'a>,
     reader: Reader<'a>,
     writers: Writers<'a>,
     session: Option<Session>,
-    /// Of the session before, while there is none.
-    legacy: Option<Legacy>,
+    /// What the last session learnt, kept for the next.
+    learnt_types: Option<LearntTypes>,
     subscription: Option<Subscription>,
     /// Without a connection: when next to report a failed poll. `None` before the first failure.
     report_outage_at: Option<Instant>,
@@ -126,10 +126,10 @@ impl Driver<'_> {
 
     /// Reports the outage while it waits and tries.
     async fn connect_after(&mut self, wait: Duration) -> Result<Session, Error> {
-        let (session, goes_on) = {
+        let Connected { session, has_subscription } = {
             let mut attempt = pin!(async {
                 tokio::time::sleep(wait).await;
-                self.keeper.connect(self.subscription.as_ref()).await
+                self.owner.connect(self.subscription.as_ref()).await
             });
             loop {
                 tokio::select! {
@@ -138,11 +138,11 @@ impl Driver<'_> {
                 }
             }
         };
-        if !goes_on && self.subscription.take().is_some() {
+        if !has_subscription && self.subscription.take().is_some() {
             self.status.gap("the subscription was lost, as the server restarted or the link was down too long");
         }
-        if let Some(legacy) = self.legacy.take().filter(|_| self.subscription.is_some()) {
-            session.inherit(legacy);
+        if let Some(learnt_types) = self.learnt_types.take().filter(|_| self.subscription.is_some()) {
+            session.inherit(learnt_types);
         }
         Ok(session)
     }
@@ -163,11 +163,12 @@ impl Driver<'_> {
             self.status.gap(&error.to_string());
         }
         // A session in which subscribing failed half-way may hold a subscription that we know nothing of.
-        self.keeper.resumable = matches!(self.reader, Reader::Polling(_)) || self.subscription.is_some();
-        if !self.keeper.resumable {
-            self.keeper.close(session).await;
+        if matches!(self.reader, Reader::Polling(_)) || self.subscription.is_some() {
+            self.owner.keep_for_next_connection();
+        } else {
+            self.owner.abandon(session).await;
         }
-        self.legacy = self.session.take().map(Session::into_legacy);
+        self.learnt_types = self.session.take().map(Session::into_learnt_types);
         error
     }
 }

@@ -8,12 +8,12 @@ mod acquire;
 mod browse;
 mod driver;
 mod error;
-mod keeper;
 mod node;
 mod security;
 mod session;
+mod session_owner;
 mod settings;
-mod visit;
+mod short_session;
 mod wire;
 
 use std::path::Path;
@@ -21,12 +21,12 @@ use std::path::Path;
 use tokio::task::JoinSet;
 
 pub use acquire::{Layout, explain_quality};
-pub use browse::{Found, Variable, browse};
+pub use browse::{BrowsedNode, Variable, browse};
 pub use error::Error;
 pub use node::Node;
 pub use security::{Certificate, Store, server_certificate};
 pub use settings::{Events, KeyFiles, Mode, Security, Server, Settings, Tag, Url, User};
-pub use visit::{Admission, read_once, try_session};
+pub use short_session::{Admission, read_once, try_session};
 #[cfg(fuzzing)]
 pub use wire::fuzz;
 

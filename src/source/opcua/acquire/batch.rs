@@ -9,7 +9,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
-use super::merge::{Place, Spacing, event_ends};
+use super::merge::{SampleOrder, Spacing, event_ends};
 use super::{Change, ItemIndex};
 use crate::packed::Packed;
 use crate::value::{Quality, Reading};
@@ -32,25 +32,26 @@ pub struct Arrival {
     pub queue_size: u32,
 }
 
-struct Held {
+/// A value that waits to become part of an event.
+struct HeldValue {
     item: u32,
-    place: Place,
+    order: SampleOrder,
     reading: Packed,
     /// The node may have had other values between its previous one and this.
     follows_loss: bool,
-    /// It was in hand when the present wait for the server's other values began.
+    /// It had arrived already when the present wait for the server's other values began.
     is_old: bool,
 }
 
-/// One node's part in the batch.
+/// What one node has sent in this batch.
 #[derive(Clone, Copy, Default)]
-struct Track {
-    last: Option<Place>,
+struct ItemProgress {
+    last: Option<SampleOrder>,
     /// Its values since the present wait began.
     count: u32,
     queue_size: u32,
     /// A message was lost, and no value of this node has come since.
-    unheard: bool,
+    is_unknown: bool,
 }
 
 /// How the values of a batch were taken.
@@ -62,17 +63,17 @@ pub struct Sampling {
 }
 
 pub struct Batch {
-    held: Vec<Held>,
-    tracks: Vec<Track>,
+    held: Vec<HeldValue>,
+    progress_of: Vec<ItemProgress>,
     has_lost_a_message: bool,
     /// The server has come back to a node that has sent more than its queue holds, so it has been through all queues.
-    has_lapped: bool,
+    has_sent_every_queue: bool,
     server_marks_overflows: bool,
 }
 
 /// The changes of one event.
 #[derive(Debug, PartialEq)]
-pub struct Moment {
+pub struct SampledChanges {
     pub changes: Vec<Change>,
     /// By the server's clock.
     pub sampled: Option<Timestamp>,
@@ -80,7 +81,7 @@ pub struct Moment {
 
 /// Events in their order, unpacked one at a time.
 pub struct Released {
-    held: std::vec::IntoIter<Held>,
+    held: std::vec::IntoIter<HeldValue>,
     /// For each event, the number of its values, and the nodes that become unknown in it.
     events: std::vec::IntoIter<(usize, Vec<ItemIndex>)>,
     /// A node whose queue may have dropped values.
@@ -90,14 +91,14 @@ pub struct Released {
 }
 
 impl Iterator for Released {
-    type Item = Moment;
+    type Item = SampledChanges;
 
-    fn next(&mut self) -> Option<Moment> {
+    fn next(&mut self) -> Option<SampledChanges> {
         let (count, unknown) = self.events.next()?;
-        let sampled = self.held.as_slice()[count - 1].place.time();
+        let sampled = self.held.as_slice()[count - 1].order.time();
         let values = self.held.by_ref().take(count).map(|held| (held.item as usize, held.reading.reading()));
         let changes = values.chain(unknown.into_iter().map(|item| (item, Reading::bad(LOST)))).collect();
-        Some(Moment { changes, sampled })
+        Some(SampledChanges { changes, sampled })
     }
 }
 
@@ -105,9 +106,9 @@ impl Batch {
     pub fn new(items: usize) -> Self {
         Self {
             held: Vec::new(),
-            tracks: vec![Track::default(); items],
+            progress_of: vec![ItemProgress::default(); items],
             has_lost_a_message: false,
-            has_lapped: false,
+            has_sent_every_queue: false,
             server_marks_overflows: false,
         }
     }
@@ -117,32 +118,38 @@ impl Batch {
     }
 
     pub fn add(&mut self, Arrival { item, reading, sampled, overflow, queue_size }: Arrival) {
-        let track = &mut self.tracks[item];
-        let (place, follows_loss) = (Place::of(sampled, track.last), overflow || track.unheard);
-        *track = Track { last: Some(place), count: track.count + 1, queue_size, unheard: false };
+        let progress = &mut self.progress_of[item];
+        let (order, follows_loss) = (SampleOrder::of(sampled, progress.last), overflow || progress.is_unknown);
+        *progress = ItemProgress { last: Some(order), count: progress.count + 1, queue_size, is_unknown: false };
         // A server may stay with one node while its queue refills, but not for long unless no other has news.
         let is_back = self.held.last().is_none_or(|last| last.item as usize != item);
-        self.has_lapped |= track.count > queue_size.max(1).saturating_mul(if is_back { 1 } else { 8 });
+        self.has_sent_every_queue |= progress.count > queue_size.max(1).saturating_mul(if is_back { 1 } else { 8 });
         self.server_marks_overflows |= overflow;
-        self.held.push(Held { item: item as u32, place, reading: Packed::new(&reading), follows_loss, is_old: false });
+        self.held.push(HeldValue {
+            item: item as u32,
+            order,
+            reading: Packed::new(&reading),
+            follows_loss,
+            is_old: false,
+        });
     }
 
     /// The message that would have come next is gone, with whatever it told of any node.
     pub fn lose_message(&mut self) {
         self.has_lost_a_message = true;
-        self.tracks.iter_mut().for_each(|track| track.unheard = true);
+        self.progress_of.iter_mut().for_each(|progress| progress.is_unknown = true);
     }
 
     /// Call this when the server has nothing more to send.
     pub fn release_all(&mut self, sampling: Sampling) -> Released {
-        self.has_lapped = false;
+        self.has_sent_every_queue = false;
         self.release(sampling, |held| held.len())
     }
 
     /// A server that samples faster than it can send never has nothing more. But once it has been through all
     /// of its queues, whatever it had when the wait began has come, and the events up to then are whole.
     pub fn release_older(&mut self, sampling: Sampling) -> Option<Released> {
-        if !std::mem::take(&mut self.has_lapped) {
+        if !std::mem::take(&mut self.has_sent_every_queue) {
             return None;
         }
         let released = self.release(sampling, |held| held.iter().rposition(|held| held.is_old).unwrap_or(0));
@@ -157,25 +164,25 @@ impl Batch {
         let is_unmarked = |queue_size| {
             may_overflow(queue_size, sampling.is_backlog) && (queue_size <= 1 || !self.server_marks_overflows)
         };
-        let queue_size = |held: &Held| self.tracks[held.item as usize].queue_size;
+        let queue_size = |held: &HeldValue| self.progress_of[held.item as usize].queue_size;
         // Most batches have one value of each node, and need no counting.
-        let may_be_full = |held: &&Held| {
-            is_unmarked(queue_size(held)) && (sampling.is_backlog || self.tracks[held.item as usize].count > 1)
+        let may_be_full = |held: &&HeldValue| {
+            is_unmarked(queue_size(held)) && (sampling.is_backlog || self.progress_of[held.item as usize].count > 1)
         };
         self.held.iter().filter(may_be_full).for_each(|held| *counts.entry(held.item).or_default() += 1);
-        counts.retain(|item, count| *count >= self.tracks[*item as usize].queue_size);
+        counts.retain(|item, count| *count >= self.progress_of[*item as usize].queue_size);
         self.held.iter_mut().filter(|held| counts.contains_key(&held.item)).for_each(|held| held.follows_loss = true);
     }
 
     /// Releases the events that lie wholly within the first `count` of the sorted values.
-    fn release(&mut self, sampling: Sampling, count: impl FnOnce(&[Held]) -> usize) -> Released {
+    fn release(&mut self, sampling: Sampling, count: impl FnOnce(&[HeldValue]) -> usize) -> Released {
         self.mark_full_queues(sampling);
-        self.held.sort_by_key(|held| held.place);
-        let places: Vec<_> = self.held.iter().map(|held| (held.item as usize, held.place)).collect();
+        self.held.sort_by_key(|held| held.order);
+        let orders: Vec<_> = self.held.iter().map(|held| (held.item as usize, held.order)).collect();
         // Where values are missing, no repeat of a node may show the start of the next sample.
         let has_losses = self.has_lost_a_message || self.held.iter().any(|held| held.follows_loss);
         let span = if has_losses { sampling.spacing.span / 2 } else { sampling.spacing.span };
-        let ends = event_ends(&places, Spacing { span, ..sampling.spacing });
+        let ends = event_ends(&orders, Spacing { span, ..sampling.spacing });
         let unknown = if has_losses { self.unknown_in_each(&ends) } else { vec![Vec::new(); ends.len()] };
 
         let count = count(&self.held);
@@ -185,12 +192,12 @@ impl Batch {
         let kept = self.held.split_off(ends.last().copied().unwrap_or(0));
         let released = std::mem::replace(&mut self.held, kept);
 
-        for (item, _) in places {
-            let track = &mut self.tracks[item];
-            track.count = 0;
-            track.last = None;
+        for (item, _) in orders {
+            let progress = &mut self.progress_of[item];
+            progress.count = 0;
+            progress.last = None;
         }
-        self.held.iter().for_each(|held| self.tracks[held.item as usize].last = Some(held.place));
+        self.held.iter().for_each(|held| self.progress_of[held.item as usize].last = Some(held.order));
         let overflowed = released.iter().find(|held| held.follows_loss).filter(|_| !self.has_lost_a_message);
         let overflowed = overflowed.map(|held| held.item as usize);
         Released { held: released.into_iter(), events: events.into_iter(), overflowed, is_complete: !has_losses }
@@ -200,7 +207,7 @@ impl Batch {
     fn unknown_in_each(&self, ends: &[usize]) -> Vec<Vec<ItemIndex>> {
         let mut unknown = vec![Vec::new(); ends.len()];
         // For each node, the first event after its last value so far.
-        let (mut next_event, mut event) = (vec![0; self.tracks.len()], 0);
+        let (mut next_event, mut event) = (vec![0; self.progress_of.len()], 0);
         for (position, held) in self.held.iter().enumerate() {
             if position == ends[event] {
                 event += 1;
@@ -211,7 +218,7 @@ impl Batch {
             }
             next_event[item] = event + 1;
         }
-        for (item, _) in self.tracks.iter().enumerate().filter(|(_, track)| track.unheard) {
+        for (item, _) in self.progress_of.iter().enumerate().filter(|(_, progress)| progress.is_unknown) {
             unknown.get_mut(next_event[item]).into_iter().for_each(|items| items.push(item));
         }
         unknown
@@ -237,7 +244,7 @@ mod tests {
         Arrival { item, reading, sampled, overflow: false, queue_size }
     }
 
-    fn plain(event: Moment) -> Vec<(ItemIndex, Option<i64>)> {
+    fn plain(event: SampledChanges) -> Vec<(ItemIndex, Option<i64>)> {
         let number = |value| if let Value::Int(number) = value { Some(number as i64) } else { None };
         event.changes.into_iter().map(|(item, reading)| (item, number(reading.value))).collect()
     }

@@ -26,7 +26,7 @@ pub const HANDLES: Range<u32> = 1 << 31..u32::MAX;
 /// A filter this short is within any server's limit.
 const CLAUSES_IN_A_TRIAL: usize = 16;
 /// Refusals to list the active alarms that may pass. Any other comes from a server that has no alarms.
-const PASSING: [&str; 7] = [
+const TEMPORARY: [&str; 7] = [
     "BadOutOfMemory",
     "BadRefreshInProgress",
     "BadResourceUnavailable",
@@ -73,7 +73,7 @@ impl EventItems {
         }
         if self.refresh_due {
             let status = refresh(session, monitor.subscription).await?;
-            self.refresh_due = PASSING.contains(&status_name(status));
+            self.refresh_due = TEMPORARY.contains(&status_name(status));
             if status == StatusCode::BadUserAccessDenied {
                 problems.push(
                     "this user may not call ConditionRefresh, so alarms that are already active do not arrive".into(),

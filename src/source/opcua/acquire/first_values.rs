@@ -1,57 +1,57 @@
 //! Gathers the values with which a new subscription starts into one event. No I/O.
 //!
-//! They bear the times of their last changes and come one after another, but they are one picture of the
-//! plant: a condition must not see half of it. So the picture is taken once the last node has its first
+//! They bear the times of their last changes and come one after another, but they are one snapshot of the
+//! plant: a condition must not see half of it. So the snapshot is taken once the last node has its first
 //! value, with the values that the others have by then. A node that is so late that others have had changes
-//! meanwhile is left out of the picture, so that those changes are not lost.
+//! meanwhile is left out of the snapshot, so that those changes are not lost.
 
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
 use super::Change;
-use super::batch::{LOST, Moment};
+use super::batch::{LOST, SampledChanges};
 use crate::value::{Quality, Reading};
 
 pub struct FirstValues {
-    picture: Vec<Option<Reading>>,
+    snapshot: Vec<Option<Reading>>,
     missing: usize,
     /// The events since the newest first value.
-    later: Vec<Moment>,
+    later: Vec<SampledChanges>,
     /// The server has been through its queues once, so any first value from now on is late.
     is_late: bool,
     /// How long after the newest first value the other nodes have been sampled again.
     settling: Option<Duration>,
     newest: Option<Timestamp>,
-    patience: Duration,
+    timeout: Duration,
     deadline: Instant,
 }
 
 impl FirstValues {
-    /// Gives up on the rest when no first value has come for `patience`.
-    pub fn new(items: usize, settling: Option<Duration>, patience: Duration, now: Instant) -> Self {
-        let (picture, later) = (vec![None; items], Vec::new());
+    /// Gives up on the rest when no first value has come for `timeout`.
+    pub fn new(items: usize, settling: Option<Duration>, timeout: Duration, now: Instant) -> Self {
+        let (snapshot, later) = (vec![None; items], Vec::new());
         Self {
-            picture,
+            snapshot,
             missing: items,
             later,
             is_late: false,
             settling,
             newest: None,
-            patience,
-            deadline: now + patience,
+            timeout,
+            deadline: now + timeout,
         }
     }
 
-    pub fn take(&mut self, event: Moment, now: Instant) {
+    pub fn take(&mut self, event: SampledChanges, now: Instant) {
         let has_first = event.changes.iter().any(|change| self.is_first(change));
         if has_first && (!self.is_late || self.later.is_empty()) {
             self.newest = event.sampled;
             self.wait_again(now);
-            std::mem::take(&mut self.later).into_iter().for_each(|earlier| self.paint(earlier));
-            self.paint(event);
+            std::mem::take(&mut self.later).into_iter().for_each(|earlier| self.add_to_snapshot(earlier));
+            self.add_to_snapshot(event);
         } else if self.later.is_empty() && self.is_settling_at(event.sampled) {
-            self.paint(event);
+            self.add_to_snapshot(event);
         } else {
             if has_first {
                 self.deadline = now;
@@ -66,7 +66,7 @@ impl FirstValues {
 
     /// A gateway says "not read yet" until it has reached its device.
     fn is_first(&self, (item, reading): &Change) -> bool {
-        self.picture[*item].is_none() && ![Quality::NOT_READ_YET, LOST].contains(&reading.quality)
+        self.snapshot[*item].is_none() && ![Quality::NOT_READ_YET, LOST].contains(&reading.quality)
     }
 
     fn is_settling_at(&self, time: Option<Timestamp>) -> bool {
@@ -74,19 +74,19 @@ impl FirstValues {
         self.settling.is_some_and(|settling| since.is_none_or(|since| since <= settling))
     }
 
-    fn paint(&mut self, event: Moment) {
+    fn add_to_snapshot(&mut self, event: SampledChanges) {
         for change in event.changes {
             let is_first = self.is_first(&change);
             self.missing -= usize::from(is_first);
-            if is_first || self.picture[change.0].is_some() {
-                self.picture[change.0] = Some(change.1);
+            if is_first || self.snapshot[change.0].is_some() {
+                self.snapshot[change.0] = Some(change.1);
             }
         }
     }
 
     /// For a time in which nothing could come: a pause, or a broken link.
     pub fn wait_again(&mut self, now: Instant) {
-        self.deadline = now + self.patience;
+        self.deadline = now + self.timeout;
     }
 
     pub fn is_due(&self, now: Instant) -> bool {
@@ -94,9 +94,9 @@ impl FirstValues {
     }
 
     /// A reading for every item, and the events since.
-    pub fn finish(self) -> (Vec<Change>, Vec<Moment>) {
-        let picture = self.picture.into_iter().map(|first| first.unwrap_or(Reading::bad(Quality::NOT_READ_YET)));
-        (picture.enumerate().collect(), self.later)
+    pub fn finish(self) -> (Vec<Change>, Vec<SampledChanges>) {
+        let snapshot = self.snapshot.into_iter().map(|first| first.unwrap_or(Reading::bad(Quality::NOT_READ_YET)));
+        (snapshot.enumerate().collect(), self.later)
     }
 }
 
@@ -108,10 +108,10 @@ mod tests {
     const PATIENCE: Duration = Duration::from_secs(5);
 
     /// Each change is an item and a value, which is also the time in seconds.
-    fn event(changes: &[(usize, i64)]) -> Moment {
+    fn event(changes: &[(usize, i64)]) -> SampledChanges {
         let sampled = Timestamp::from_second(changes[0].1).ok();
         let changes = changes.iter().map(|&(item, value)| (item, Reading::good(Value::Int(value.into()))));
-        Moment { changes: changes.collect(), sampled }
+        SampledChanges { changes: changes.collect(), sampled }
     }
 
     fn without_item_1(value: i64) -> Vec<Change> {
@@ -119,10 +119,10 @@ mod tests {
     }
 
     #[test]
-    fn the_picture_is_of_the_moment_when_every_item_has_a_value() {
+    fn the_snapshot_is_of_the_moment_when_every_item_has_a_value() {
         let now = Instant::now();
         let mut values = FirstValues::new(2, None, PATIENCE, now);
-        values.take(Moment { changes: without_item_1(1), sampled: None }, now);
+        values.take(SampledChanges { changes: without_item_1(1), sampled: None }, now);
         values.take(event(&[(0, 2)]), now);
         assert!(!values.is_due(now));
         values.take(event(&[(1, 2)]), now);

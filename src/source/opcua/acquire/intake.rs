@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use opcua::types::{NotificationMessage, ObjectId};
 
 use super::backlog::Backlog;
-use super::batch::{Batch, Moment, Released, Sampling};
+use super::batch::{Batch, Released, SampledChanges, Sampling};
 use super::event_items::{self, EventItems};
 use super::first_values::FirstValues;
 use super::items::Items;
@@ -37,12 +37,12 @@ pub struct Intake {
 }
 
 impl Intake {
-    /// Makes the monitored items. `patience` is how long to wait for a node's first value.
+    /// Makes the monitored items. `timeout` is how long to wait for a node's first value.
     pub async fn create(
         session: &Session,
         reporter: &Reporter<'_>,
         terms: &Terms,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Self, Error> {
         let layout = reporter.layout;
         let (mut monitor, mut items) = (Monitor::new(terms.id), Items::new(layout));
@@ -57,8 +57,8 @@ impl Intake {
         if let Some(settling) = settling {
             tokio::time::sleep(settling).await;
         }
-        let mut first_values = FirstValues::new(layout.items.len(), settling, patience, Instant::now());
-        first_values.take(Moment { changes: failed, sampled: None }, Instant::now());
+        let mut first_values = FirstValues::new(layout.items.len(), settling, timeout, Instant::now());
+        first_values.take(SampledChanges { changes: failed, sampled: None }, Instant::now());
         Ok(Self {
             monitor,
             items,
@@ -82,7 +82,7 @@ impl Intake {
         self.first_values.is_none()
             && self.batch.is_empty()
             && !self.backlog.is_expected()
-            && !reporter.table.is_hidden()
+            && reporter.table.shows_values()
     }
 
     /// The server could not publish for a while, so values may have waited in its queues.
@@ -194,7 +194,7 @@ impl Intake {
             return released.for_each(|event| first_values.take(event, Instant::now()));
         }
         let is_complete = released.is_complete;
-        for Moment { changes, sampled } in released {
+        for SampledChanges { changes, sampled } in released {
             let then = sampled.filter(|_| self.backlog.is_expected()).and_then(|time| self.backlog.instant_of(time));
             // The sample before this one showed no change, which may end a `for` that this one would break off.
             if let Some(before) = then.filter(|_| is_complete).and_then(|then| then.checked_sub(self.items.sampling)) {
@@ -207,8 +207,8 @@ impl Intake {
     async fn report_first_values(&mut self, reporter: &mut Reporter<'_>) {
         self.first_values.iter_mut().for_each(FirstValues::end_batch);
         if let Some(first_values) = self.first_values.take_if(|first_values| first_values.is_due(Instant::now())) {
-            let (picture, later) = first_values.finish();
-            for changes in [picture].into_iter().chain(later.into_iter().map(|event| event.changes)) {
+            let (snapshot, later) = first_values.finish();
+            for changes in [snapshot].into_iter().chain(later.into_iter().map(|event| event.changes)) {
                 reporter.report(changes, false).await;
             }
         }

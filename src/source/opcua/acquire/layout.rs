@@ -15,9 +15,10 @@ pub struct Layout<'a> {
     settings: &'a Settings,
     pub items: Vec<Item<'a>>,
     /// In the order in which they were asked for.
-    pub tags: Vec<Derived>,
+    pub tags: Vec<TagItems>,
 }
 
+/// One node, and how it is read.
 pub struct Item<'a> {
     pub node: &'a Node,
     pub poll: Duration,
@@ -27,7 +28,8 @@ pub struct Item<'a> {
     pub dependents: Vec<usize>,
 }
 
-pub struct Derived {
+/// A tag, and the items that its value is made from.
+pub struct TagItems {
     pub tag: TagIndex,
     pub item: ItemIndex,
     exponent: Option<(TagIndex, ItemIndex)>,
@@ -50,7 +52,7 @@ impl<'a> Layout<'a> {
         let derive = |(position, &tag): (usize, &TagIndex)| {
             let (poll, exponent) = (settings.poll_of(tag), settings.tags[tag].common.conversion.exponent);
             let item = item_of(tag, position, poll);
-            Derived { tag, item, exponent: exponent.map(|exponent| (exponent, item_of(exponent, position, poll))) }
+            TagItems { tag, item, exponent: exponent.map(|exponent| (exponent, item_of(exponent, position, poll))) }
         };
         let tags = tags.iter().enumerate().map(derive).collect();
         let mut layout = Self { settings, items, tags };
@@ -58,7 +60,7 @@ impl<'a> Layout<'a> {
         layout
     }
 
-    /// Says whether anything changed.
+    /// Gives each value and its exponent the shorter of their intervals. Says whether anything changed.
     fn level_intervals(&mut self) -> bool {
         let mut changed = false;
         for (value, exponent) in self.tags.iter().filter_map(|tag| Some((tag.item, tag.exponent?.1))) {
@@ -79,8 +81,10 @@ impl<'a> Layout<'a> {
 
     /// How often each tag is read, exponents too.
     pub fn intervals(&self) -> impl Iterator<Item = (TagIndex, Duration)> {
-        let read =
-            self.tags.iter().flat_map(|derived| derived.exponent.into_iter().chain([(derived.tag, derived.item)]));
+        let read = self
+            .tags
+            .iter()
+            .flat_map(|tag_items| tag_items.exponent.into_iter().chain([(tag_items.tag, tag_items.item)]));
         read.map(|(tag, item)| (tag, self.items[item].poll))
     }
 
@@ -89,11 +93,11 @@ impl<'a> Layout<'a> {
         self.items.iter().map(|item| item.poll).min().unwrap_or(self.settings.shared.poll)
     }
 
-    pub(super) fn convert(&self, derived: &Derived, raw: impl Fn(ItemIndex) -> Reading) -> Reading {
+    pub(super) fn convert(&self, tag_items: &TagItems, raw: impl Fn(ItemIndex) -> Reading) -> Reading {
         let apply = |tag: TagIndex, item: ItemIndex, exponent| {
             self.settings.tags[tag].common.conversion.apply(raw(item), exponent)
         };
-        let exponent = derived.exponent.map(|(tag, item)| apply(tag, item, None));
-        apply(derived.tag, derived.item, exponent.as_ref())
+        let exponent = tag_items.exponent.map(|(tag, item)| apply(tag, item, None));
+        apply(tag_items.tag, tag_items.item, exponent.as_ref())
     }
 }

@@ -12,14 +12,14 @@ use super::ItemIndex;
 
 /// Where a value stands among those of all nodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct SampleOrder {
     nanosecond: i64,
     /// Counts the node's earlier values at that time. With a coarse clock or none, this pairs each node's
     /// first value with the others' first.
     turn: u32,
 }
 
-impl Place {
+impl SampleOrder {
     /// The place of a node's next value. It follows `previous` even if the node's clock has stepped back.
     pub fn of(time: Option<jiff::Timestamp>, previous: Option<Self>) -> Self {
         let nanosecond = time.and_then(|time| time.as_nanosecond().try_into().ok()).unwrap_or(0);
@@ -48,16 +48,16 @@ pub struct Spacing {
 }
 
 /// The position after the last value of each event. No event has a node twice.
-pub fn event_ends(values: &[(ItemIndex, Place)], spacing: Spacing) -> Vec<usize> {
+pub fn event_ends(values: &[(ItemIndex, SampleOrder)], spacing: Spacing) -> Vec<usize> {
     let mut ends = Vec::from_iter((!values.is_empty()).then_some(values.len()));
     let mut next_position = HashMap::with_capacity(values.len().min(1 << 16));
     let mut end = values.len();
-    for (position, &(item, place)) in values.iter().enumerate().rev() {
+    for (position, &(item, order)) in values.iter().enumerate().rev() {
         let next = next_position.insert(item, position);
         while position + 1 < end {
             let last_cut = match next {
                 Some(next) if next < end => next,
-                _ if place.since(values[end - 1].1).0 >= spacing.span => end - 1,
+                _ if order.since(values[end - 1].1).0 >= spacing.span => end - 1,
                 _ => break,
             };
             // The first clear pause, or else the longest.
@@ -76,7 +76,7 @@ mod tests {
 
     /// Each value is a node and a time in milliseconds. An event may last under 100 ms.
     fn ends(values: &[(ItemIndex, i64)]) -> Vec<usize> {
-        let placed = |&(item, time)| (item, Place::of(jiff::Timestamp::from_millisecond(time).ok(), None));
+        let placed = |&(item, time)| (item, SampleOrder::of(jiff::Timestamp::from_millisecond(time).ok(), None));
         let spacing = Spacing { span: Duration::from_millis(100), pause: Duration::from_millis(10) };
         event_ends(&values.iter().map(placed).collect::<Vec<_>>(), spacing)
     }

@@ -1,7 +1,7 @@
 //! From a session to events and offers.
 //!
 //! A subscription's messages pass through `sequence` (order), `intake` (decoding), `batch` and `merge` (whole
-//! samples), `first_values` (the start) and `table` (tags). All but `intake` decide with no I/O.
+//! samples), `first_values` (the start) and `tag_table` (tags). All but `intake` decide with no I/O.
 //!
 //! Polls, handshakes and heartbeats are run by the polling engine: `polling` sets it up, and `device` serves it.
 
@@ -24,7 +24,7 @@ mod raw_values;
 mod reporter;
 mod sequence;
 mod subscription;
-mod table;
+mod tag_table;
 mod terms;
 mod write;
 

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::alarms::Alarms;
 use super::explain::explain_bad_tags;
-use super::table::Table;
+use super::tag_table::TagTable;
 use super::{Change, Layout, Status, Topic};
 use crate::event::{Event, Sighting};
 use crate::source::opcua::session::Session;
@@ -19,13 +19,13 @@ pub struct Reporter<'a> {
     pub link: &'a Link,
     pub status: &'a Status<'a>,
     pub layout: &'a Layout<'a>,
-    pub(super) table: Table<'a>,
+    pub(super) table: TagTable<'a>,
     pub(super) alarms: Alarms,
 }
 
 impl<'a> Reporter<'a> {
     pub fn new(link: &'a Link, status: &'a Status<'a>, layout: &'a Layout<'a>) -> Self {
-        Self { link, status, layout, table: Table::new(layout), alarms: Alarms::default() }
+        Self { link, status, layout, table: TagTable::new(layout), alarms: Alarms::default() }
     }
 
     pub(super) async fn report(&mut self, changes: Vec<Change>, polled: bool) {
@@ -40,7 +40,7 @@ impl<'a> Reporter<'a> {
 
     /// Tells only how long the values that were last reported are known to have stood.
     pub async fn report_unchanged(&self, sighting: Sighting) {
-        if !self.table.is_hidden() {
+        if self.table.shows_values() {
             let age = if let Sighting::Earlier(then) = sighting { then.elapsed() } else { Duration::ZERO };
             let event = Event::new(None, Timestamp::now() - age, false, Vec::new());
             self.link.report(Report::Event(Event { sighting, ..event })).await;

@@ -14,8 +14,9 @@ pub struct Sequence<M> {
     available: Vec<u32>,
 }
 
+/// What the caller is to do next.
 #[derive(Debug, PartialEq)]
-pub enum Step<'a, M> {
+pub enum Next<'a, M> {
     /// Call [`Sequence::delivered`] after it.
     Deliver(&'a M),
     /// Ask for it again, and call [`Sequence::arrived`] or [`Sequence::give_up`].
@@ -58,11 +59,11 @@ impl<M> Sequence<M> {
         number == self.next
     }
 
-    pub fn step(&self) -> Step<'_, M> {
+    pub fn next_action(&self) -> Next<'_, M> {
         match self.held.get(&self.next) {
-            Some(message) => Step::Deliver(message),
-            None if self.next == self.unsent => Step::CaughtUp,
-            None => Step::Missing(self.next),
+            Some(message) => Next::Deliver(message),
+            None if self.next == self.unsent => Next::CaughtUp,
+            None => Next::Missing(self.next),
         }
     }
 
@@ -93,11 +94,11 @@ mod tests {
         let (mut messages, mut lost) = (Vec::new(), 0);
         sequence.set_available(kept.into());
         loop {
-            match sequence.step() {
-                Step::Deliver(&message) => messages.push((message, sequence.delivered()).0),
-                Step::Missing(number) if kept.contains(&number) => sequence.arrived(number, number),
-                Step::Missing(_) => lost += sequence.give_up(),
-                Step::CaughtUp => return (messages, lost),
+            match sequence.next_action() {
+                Next::Deliver(&message) => messages.push((message, sequence.delivered()).0),
+                Next::Missing(number) if kept.contains(&number) => sequence.arrived(number, number),
+                Next::Missing(_) => lost += sequence.give_up(),
+                Next::CaughtUp => return (messages, lost),
             }
         }
     }
@@ -106,7 +107,7 @@ mod tests {
     fn a_keep_alive_shows_what_was_sent_into_the_void() {
         let mut sequence = Sequence::new();
         sequence.kept_alive(1);
-        assert_eq!(sequence.step(), Step::CaughtUp);
+        assert_eq!(sequence.next_action(), Next::CaughtUp);
         sequence.kept_alive(3);
         assert_eq!(drain(&mut sequence, &[1, 2]), (vec![1, 2], 0));
     }

@@ -16,7 +16,7 @@ use opcua::types::{NotificationMessage, PublishRequest, PublishResponse, StatusC
 
 use super::acknowledgements::Acknowledgements;
 use super::intake::Intake;
-use super::sequence::{Sequence, Step};
+use super::sequence::{Next, Sequence};
 use super::terms::{Terms, is_longer, lost};
 use super::{CHECK_EVERY, LONGEST_SILENCE, Reporter, Topic, show_connected};
 use crate::clock::{Timer, sleep_until};
@@ -35,8 +35,8 @@ pub struct Subscription {
     acknowledgements: Acknowledgements,
     publishes_ahead: usize,
     /// How long values count as current without a word from the server.
-    trust: Duration,
-    heard: Instant,
+    fresh_for: Duration,
+    last_heard: Instant,
 }
 
 struct Message {
@@ -54,14 +54,14 @@ enum Publishing {
 }
 
 /// The timers and the publishing mode of one connection.
-struct Pace {
+struct PublishLoop {
     publishing: Publishing,
     /// How often `publishing` has changed.
     switches: u32,
     /// For how long the server has answered other requests, and published nothing.
     quiet: Duration,
     check_at: Instant,
-    /// What `each_poll` goes by.
+    /// A subscription has no cycles, so `each_poll` fires by this timer.
     tick: Timer,
 }
 
@@ -77,14 +77,14 @@ impl Subscription {
             sequence: Sequence::new(),
             acknowledgements: Acknowledgements::default(),
             publishes_ahead: PUBLISHES_AHEAD,
-            trust: timeout + terms.keep_alive.min(LONGEST_SILENCE),
-            heard: Instant::now(),
+            fresh_for: timeout + terms.keep_alive.min(LONGEST_SILENCE),
+            last_heard: Instant::now(),
         })
     }
 
     /// Until then the last values count as current, so that a short break changes no quality.
     pub fn stale_at(&self) -> Instant {
-        self.intake.held_since.unwrap_or(self.heard).min(self.heard) + self.trust
+        self.intake.held_since.unwrap_or(self.last_heard).min(self.last_heard) + self.fresh_for
     }
 
     /// Moves it to a new session. Says whether the server still had it.
@@ -103,40 +103,42 @@ impl Subscription {
         let accepts = *accepting.borrow();
         let (publishing, now) = (self.switch(session, accepts).await?, Instant::now());
         let tick = Timer { every: reporter.layout.settings().shared.poll, due: now };
-        let mut pace = Pace { publishing, switches: 0, quiet: Duration::ZERO, check_at: now + CHECK_EVERY, tick };
+        let mut publish_loop =
+            PublishLoop { publishing, switches: 0, quiet: Duration::ZERO, check_at: now + CHECK_EVERY, tick };
         show_connected(reporter.status, session);
         let mut publishes = FuturesUnordered::new();
         loop {
             let accepts = *accepting.borrow_and_update();
-            self.keep_pace(session, reporter, &mut pace, accepts).await?;
-            while pace.publishing != Publishing::Withheld && publishes.len() < self.publishes_ahead {
-                let (request, switches) = (self.publish_request(session).await, pace.switches);
+            self.do_periodic_work(session, reporter, &mut publish_loop, accepts).await?;
+            while publish_loop.publishing != Publishing::Withheld && publishes.len() < self.publishes_ahead {
+                let (request, switches) = (self.publish_request(session).await, publish_loop.switches);
                 publishes.push(session.channel.call_patiently(request.into()).map(move |answer| (answer, switches)));
             }
             // A tick that falls due while values are held comes right after them.
-            let tick_at = (accepts && self.intake.is_current(reporter)).then_some(pace.tick.due);
-            let wake_at = [pace.check_at, self.heard + LONGEST_SILENCE].into_iter().chain(tick_at).min();
+            let tick_at = (accepts && self.intake.is_current(reporter)).then_some(publish_loop.tick.due);
+            let wake_at = [publish_loop.check_at, self.last_heard + LONGEST_SILENCE].into_iter().chain(tick_at).min();
             let (answer, switches) = tokio::select! {
                 biased;
                 Some(answer) = publishes.next() => answer,
                 error = session.channel.ended() => return Err(error),
                 Ok(()) = accepting.changed() => continue,
                 () = sleep_until(wake_at) => {
-                    self.mind_silence(session, &mut pace).await?;
+                    self.check_silent_server(session, &mut publish_loop).await?;
                     continue;
                 }
             };
             let Some(answer) = self.parse(answer)? else { continue };
             // With publishing off, a server sends keep-alives whatever its queues hold.
-            let was_publishing = pace.publishing == Publishing::On && switches == pace.switches;
+            let was_publishing = publish_loop.publishing == Publishing::On && switches == publish_loop.switches;
             self.take(session, reporter, answer, was_publishing).await?;
-            pace.quiet = Duration::ZERO;
+            publish_loop.quiet = Duration::ZERO;
         }
     }
 
+    /// Switches publishing on or off, as far as the server can.
     async fn switch(&mut self, session: &Session, on: bool) -> Result<Publishing, Error> {
         let can_switch = self.terms.set_publishing(session, on).await?;
-        self.heard = Instant::now();
+        self.last_heard = Instant::now();
         Ok(match (on, can_switch) {
             (true, _) => Publishing::On,
             (false, true) => Publishing::Off,
@@ -144,33 +146,35 @@ impl Subscription {
         })
     }
 
-    async fn keep_pace(
+    /// Follows whether the agent `accepts` events, tries broken items again, and sends the events that time alone causes.
+    async fn do_periodic_work(
         &mut self,
         session: &Session,
         reporter: &mut Reporter<'_>,
-        pace: &mut Pace,
+        publish_loop: &mut PublishLoop,
         accepts: bool,
     ) -> Result<(), Error> {
-        if accepts != (pace.publishing == Publishing::On) {
-            pace.publishing = self.switch(session, accepts).await?;
-            pace.switches += 1;
-            pace.quiet = Duration::ZERO;
+        if accepts != (publish_loop.publishing == Publishing::On) {
+            publish_loop.publishing = self.switch(session, accepts).await?;
+            publish_loop.switches += 1;
+            publish_loop.quiet = Duration::ZERO;
             self.intake.expect_backlog();
         }
-        if Instant::now() >= pace.check_at {
+        if Instant::now() >= publish_loop.check_at {
             session.refresh_namespaces().await?;
             self.intake.check(session)?;
             self.intake.retry(session, reporter).await?;
-            pace.check_at = Instant::now() + CHECK_EVERY;
+            publish_loop.check_at = Instant::now() + CHECK_EVERY;
         }
         let now = Instant::now();
-        if self.intake.held_since.is_some_and(|since| now >= since + self.trust) && !reporter.table.is_hidden() {
+        if self.intake.held_since.is_some_and(|since| now >= since + self.fresh_for) && reporter.table.shows_values() {
             let advice = "the server's changes take too long to come, so its tags are bad meanwhile. If this lasts, \
                           lengthen `poll` or read fewer tags";
             reporter.status.set(Topic::Backlog, vec![advice.into()]);
             reporter.report_outage(Quality::STALE).await;
         }
-        if accepts && self.intake.is_current(reporter) && pace.tick.fire(now).is_some() && now < self.stale_at() {
+        if accepts && self.intake.is_current(reporter) && publish_loop.tick.fire(now).is_some() && now < self.stale_at()
+        {
             reporter.report(Vec::new(), true).await;
         }
         Ok(())
@@ -178,16 +182,16 @@ impl Subscription {
 
     /// Asks a silent server whether it has the subscription. A dead link shows as a request that times out.
     /// A subscription that stays silent on a live link is given up in the end.
-    async fn mind_silence(&mut self, session: &Session, pace: &mut Pace) -> Result<(), Error> {
-        if self.heard.elapsed() < LONGEST_SILENCE {
+    async fn check_silent_server(&mut self, session: &Session, publish_loop: &mut PublishLoop) -> Result<(), Error> {
+        if self.last_heard.elapsed() < LONGEST_SILENCE {
             return Ok(());
         }
-        let patience = 2 * (self.terms.keep_alive + session.route.server.timeout);
-        if pace.publishing != Publishing::Withheld && pace.quiet > patience {
+        let longest_quiet = 2 * (self.terms.keep_alive + session.route.server.timeout);
+        if publish_loop.publishing != Publishing::Withheld && publish_loop.quiet > longest_quiet {
             return Err(lost("the server has stopped publishing"));
         }
-        self.switch(session, pace.publishing == Publishing::On).await?;
-        pace.quiet += LONGEST_SILENCE;
+        self.switch(session, publish_loop.publishing == Publishing::On).await?;
+        publish_loop.quiet += LONGEST_SILENCE;
         Ok(())
     }
 
@@ -220,9 +224,9 @@ impl Subscription {
         answer: PublishResponse,
         was_publishing: bool,
     ) -> Result<(), Error> {
-        self.heard = Instant::now();
+        self.last_heard = Instant::now();
         if let Some(sent) = wire::time(answer.response_header.timestamp.ticks()) {
-            self.intake.backlog.note_message(sent, self.heard);
+            self.intake.backlog.note_message(sent, self.last_heard);
         }
         self.sequence.set_available(answer.available_sequence_numbers.unwrap_or_default());
         let (body, is_last) = (answer.notification_message, !answer.more_notifications);
@@ -243,8 +247,8 @@ impl Subscription {
 
     async fn catch_up(&mut self, session: &Session, reporter: &mut Reporter<'_>) -> Result<(), Error> {
         loop {
-            match self.sequence.step() {
-                Step::Deliver(Message { body, is_last }) => {
+            match self.sequence.next_action() {
+                Next::Deliver(Message { body, is_last }) => {
                     let is_last = *is_last;
                     self.intake.take(session, reporter, body).await?;
                     self.acknowledgements.hold(self.sequence.delivered());
@@ -254,14 +258,14 @@ impl Subscription {
                         self.intake.report_older(reporter).await;
                     }
                 }
-                Step::Missing(number) => {
+                Next::Missing(number) => {
                     self.intake.expect_backlog();
                     match self.terms.republish(session, number).await? {
                         Some(body) => self.sequence.arrived(number, Message { body, is_last: false }),
                         None => self.intake.lose_messages(self.sequence.give_up()),
                     }
                 }
-                Step::CaughtUp => return Ok(()),
+                Next::CaughtUp => return Ok(()),
             }
         }
     }

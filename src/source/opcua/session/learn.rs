@@ -25,7 +25,7 @@ const MOST_ROUNDS: usize = 8;
 const SECOND_TRY_AFTER: Duration = Duration::from_millis(100);
 
 /// What a session has learnt, without its connection.
-pub struct Legacy {
+pub struct LearntTypes {
     namespaces: Namespaces,
     definitions: Definitions,
 }
@@ -83,12 +83,12 @@ impl Session {
         lock(&self.definitions).revision
     }
 
-    pub fn into_legacy(self) -> Legacy {
-        Legacy { namespaces: self.namespaces(), definitions: std::mem::take(&mut lock(&self.definitions)) }
+    pub fn into_learnt_types(self) -> LearntTypes {
+        LearntTypes { namespaces: self.namespaces(), definitions: std::mem::take(&mut lock(&self.definitions)) }
     }
 
     /// For a session that goes on with an earlier one's subscription, whose queued values may be of old forms.
-    pub fn inherit(&self, Legacy { namespaces, mut definitions }: Legacy) {
+    pub fn inherit(&self, LearntTypes { namespaces, mut definitions }: LearntTypes) {
         if !self.namespaces().starts_with(&namespaces) {
             definitions.forget();
         }

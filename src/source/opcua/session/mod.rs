@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub use attributes::value_of;
 use definitions::Definitions;
-pub use learn::Legacy;
+pub use learn::LearntTypes;
 
 use super::Error;
 use super::error::{off_thread, status_name};
@@ -138,7 +138,7 @@ impl Session {
             route.verify(&answer, &client_nonce)?;
             session.activate().await?;
             note(&session.ticket);
-            session.survey().await
+            session.read_server_facts().await
         };
         if let Err(error) = ready.await {
             let _ = session.close().await;
@@ -163,7 +163,7 @@ impl Session {
         let same_server = async {
             session.activate().await?;
             note(&session.ticket);
-            session.survey().await?;
+            session.read_server_facts().await?;
             Ok(ticket.started.is_none() || ticket.started == session.ticket.started)
         };
         match same_server.await {
@@ -187,7 +187,7 @@ impl Session {
         Ok(())
     }
 
-    async fn survey(&mut self) -> Result<(), Error> {
+    async fn read_server_facts(&mut self) -> Result<(), Error> {
         let nodes = [
             VariableId::Server_ServerStatus_StartTime,
             VariableId::Server_ServerCapabilities_OperationLimits_MaxNodesPerRead,

@@ -17,7 +17,7 @@ async fn route(server: &Server, store: &Store) -> Result<std::sync::Arc<Route>, 
 }
 
 /// Closes the session, whatever comes of `work`.
-pub(super) async fn visit<T>(
+pub(super) async fn in_short_session<T>(
     server: &Server,
     store: &Store,
     work: impl AsyncFnOnce(&Session) -> Result<T, Error>,
@@ -36,7 +36,7 @@ pub async fn read_once(server: &Server, store: &Store, node: &Node) -> Result<(R
             (reading.quality != Quality::Good).then(|| explain_quality(reading.quality, node, &session.namespaces()));
         Ok((reading, advice))
     };
-    visit(server, store, read).await
+    in_short_session(server, store, read).await
 }
 
 /// Whether a trusted server lets the agent in.

@@ -1,7 +1,8 @@
 //! Owns a source's one session between connections.
 //!
-//! The session's ticket is also kept in a locked file, so that the next start can close what a kill left
-//! open. Where that file cannot be had or written, such a session only waits for its time-out.
+//! A session's *ticket* holds what is needed to take it up or close it on another connection. It is also kept in a
+//! locked file, so that the next start can close what a kill left open.
+//! Where that file cannot be had or written, such a session only waits for its time-out.
 
 use std::fs::File;
 use std::io::Read as _;
@@ -21,27 +22,39 @@ use super::{Error, Server, Store};
 /// server and got no clear answer, a new session is tried as well.
 const MOST_TRIES: u32 = 4;
 
-pub struct Keeper<'a> {
+/// What the next connection is to do with the ticket's session.
+#[derive(Clone, Copy, PartialEq)]
+enum Intent {
+    Resume,
+    /// It is from before the agent started, or holds things that the agent does not know of.
+    Close,
+}
+
+pub struct Connected {
+    pub session: Session,
+    /// The subscription from before the break goes on in this session.
+    pub has_subscription: bool,
+}
+
+pub struct SessionOwner<'a> {
     server: &'a Server,
     store: Store,
     file: Option<File>,
     ticket: Option<Ticket>,
-    /// Otherwise the ticket is only good for closing its session.
-    pub resumable: bool,
+    intent: Intent,
     /// Tries in a row that failed to take up the ticket's session.
     failed_tries: u32,
     /// The ticket of an earlier session that still holds the subscription, until a transfer has been answered.
     left_behind: Option<Ticket>,
 }
 
-impl<'a> Keeper<'a> {
+impl<'a> SessionOwner<'a> {
     pub fn new(server: &'a Server, store: Store) -> Self {
-        Self { server, store, file: None, ticket: None, resumable: false, failed_tries: 0, left_behind: None }
+        Self { server, store, file: None, ticket: None, intent: Intent::Close, failed_tries: 0, left_behind: None }
     }
 
-    /// Also says whether `subscription` goes on in that session. After an error, the next call goes on from where
-    /// this one stopped.
-    pub async fn connect(&mut self, subscription: Option<&Subscription>) -> Result<(Session, bool), Error> {
+    /// After an error, the next call goes on from where this one stopped.
+    pub async fn connect(&mut self, subscription: Option<&Subscription>) -> Result<Connected, Error> {
         let route = Route::find(self.server, &self.store).await?;
         self.claim_file().await?;
         let (session, resumed) = match self.resume(&route).await? {
@@ -49,7 +62,7 @@ impl<'a> Keeper<'a> {
             None => (self.create(&route).await?, false),
         };
         self.failed_tries = 0;
-        let goes_on = match (&self.left_behind, subscription) {
+        let has_subscription = match (&self.left_behind, subscription) {
             (None, _) => resumed,
             // A resumed session may have the subscription from a transfer whose answer was lost. A server may refuse
             // to transfer it again, so that is left for the subscription's first request to find out.
@@ -61,23 +74,24 @@ impl<'a> Keeper<'a> {
             _ => false,
         };
         self.left_behind = None;
-        Ok((session, goes_on))
+        Ok(Connected { session, has_subscription })
     }
 
     /// `None` if there is no session to go on with.
     async fn resume(&mut self, route: &Arc<Route>) -> Result<Option<Session>, Error> {
         let Some(ticket) = self.ticket.clone() else { return Ok(None) };
         let channel = route.open().await?;
-        match Session::resume(route, channel, &ticket, |ticket| self.keep(Some(ticket.clone()))).await {
-            Ok(Some(session)) if self.resumable => return Ok(Some(session)),
+        let is_wanted = self.intent == Intent::Resume;
+        match Session::resume(route, channel, &ticket, |ticket| self.save_ticket(Some(ticket.clone()))).await {
+            Ok(Some(session)) if is_wanted => return Ok(Some(session)),
             Ok(Some(session)) => self.close(&session).await,
-            Err(error) if self.resumable && may_pass(&error) => {
+            Err(error) if is_wanted && is_temporary(&error) => {
                 self.failed_tries = self.failed_tries.saturating_add(1);
                 if self.failed_tries < MOST_TRIES {
                     return Err(error);
                 }
             }
-            Err(error) if self.resumable => info!("the session at {} cannot be taken up: {error}", self.server.url),
+            Err(error) if is_wanted => info!("the session at {} cannot be taken up: {error}", self.server.url),
             Ok(None) | Err(_) => {}
         }
         Ok(None)
@@ -89,14 +103,25 @@ impl<'a> Keeper<'a> {
         Session::create_noting(route, |ticket| {
             self.left_behind = self.left_behind.take().or_else(|| old.clone());
             self.failed_tries = 0;
-            self.keep(Some(ticket.clone()));
+            self.save_ticket(Some(ticket.clone()));
         })
         .await
     }
 
+    /// The connection has ended, and the next is to go on with its session.
+    pub fn keep_for_next_connection(&mut self) {
+        self.intent = Intent::Resume;
+    }
+
+    /// Closes the session now if that can be done, and otherwise on the next connection.
+    pub async fn abandon(&mut self, session: &Session) {
+        self.intent = Intent::Close;
+        self.close(session).await;
+    }
+
     pub async fn close(&mut self, session: &Session) {
         if session.close().await.is_ok() {
-            self.keep(None);
+            self.save_ticket(None);
         }
     }
 
@@ -104,13 +129,13 @@ impl<'a> Keeper<'a> {
         if self.file.is_none() {
             let store = self.store.clone();
             self.file = off_thread(move || Ok(store.claim_session_file())).await?;
-            self.ticket = self.ticket.take().or_else(|| left_in(self.file.as_ref()?));
+            self.ticket = self.ticket.take().or_else(|| ticket_in(self.file.as_ref()?));
         }
         Ok(())
     }
 
-    /// One small write that is never synced.
-    fn keep(&mut self, ticket: Option<Ticket>) {
+    /// Remembers the ticket, also in the file. That is one small write, which is never synced.
+    fn save_ticket(&mut self, ticket: Option<Ticket>) {
         self.ticket = ticket;
         if let (Some(file), Ok(bytes)) = (&self.file, postcard::to_stdvec(&self.ticket)) {
             let _ = file.write_all_at(&bytes, 0);
@@ -119,8 +144,8 @@ impl<'a> Keeper<'a> {
 }
 
 /// Whether the failure says nothing against the session itself.
-fn may_pass(error: &Error) -> bool {
-    const PASSING: [StatusCode; 7] = [
+fn is_temporary(error: &Error) -> bool {
+    const TEMPORARY: [StatusCode; 7] = [
         StatusCode::BadTimeout,
         StatusCode::BadTooManyOperations,
         StatusCode::BadResourceUnavailable,
@@ -129,10 +154,10 @@ fn may_pass(error: &Error) -> bool {
         StatusCode::BadTcpServerTooBusy,
         StatusCode::BadTcpNotEnoughResources,
     ];
-    matches!(error, Error::Lost(_)) || error.status().is_some_and(|status| PASSING.contains(&status))
+    matches!(error, Error::Lost(_)) || error.status().is_some_and(|status| TEMPORARY.contains(&status))
 }
 
-fn left_in(file: &File) -> Option<Ticket> {
+fn ticket_in(file: &File) -> Option<Ticket> {
     let mut bytes = Vec::new();
     file.take(1 << 16).read_to_end(&mut bytes).ok()?;
     postcard::from_bytes(&bytes).ok()?

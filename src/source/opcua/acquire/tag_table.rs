@@ -14,28 +14,37 @@ use crate::event::{Event, Sighting};
 use crate::source::tag::Latest;
 use crate::value::{Quality, Reading};
 
-pub struct Table<'a> {
+/// What the last event told of the tags.
+#[derive(Clone, Copy, PartialEq)]
+enum Showing {
+    NothingYet,
+    Values,
+    /// Every tag is bad, whatever its raw reading.
+    Outage,
+}
+
+pub struct TagTable<'a> {
     layout: &'a Layout<'a>,
     raw: RawValues,
     reported: Latest,
-    /// What was last reported does not come from `raw`: before the first event, and in an outage.
-    hidden: bool,
+    showing: Showing,
     /// Tags that are bad for a cause of their own.
     bad: BTreeSet<TagIndex>,
 }
 
-impl<'a> Table<'a> {
+impl<'a> TagTable<'a> {
     pub fn new(layout: &'a Layout<'a>) -> Self {
         let reported = Latest::new(layout.settings().tags.len());
-        Self { layout, raw: RawValues::new(layout), reported, hidden: true, bad: BTreeSet::new() }
+        Self { layout, raw: RawValues::new(layout), reported, showing: Showing::NothingYet, bad: BTreeSet::new() }
     }
 
     pub fn note_server_start(&mut self, started: Option<Timestamp>) {
         self.raw.note_server_start(started);
     }
 
-    pub fn is_hidden(&self) -> bool {
-        self.hidden
+    /// False before the first event, and in an outage.
+    pub fn shows_values(&self) -> bool {
+        self.showing == Showing::Values
     }
 
     pub fn raw_quality(&self, item: ItemIndex) -> Quality {
@@ -53,35 +62,36 @@ impl<'a> Table<'a> {
     /// `None` if there is nothing to tell. The event's time is that of its newest change.
     pub fn take(&mut self, changes: Vec<Change>, polled: bool, now: Timestamp) -> Option<Event> {
         let Affected { tags: mut touched, newest: time } = self.raw.update(self.layout, changes);
-        let shown = std::mem::take(&mut self.hidden);
-        if shown {
+        let tells_all = !self.shows_values();
+        self.showing = Showing::Values;
+        if tells_all {
             touched = (0..self.layout.tags.len()).collect();
         }
         let changes: Vec<_> = touched.into_iter().filter_map(|position| self.refresh(position)).collect();
-        (polled || shown || !changes.is_empty()).then(|| Event::new(None, time.unwrap_or(now), polled, changes))
+        (polled || tells_all || !changes.is_empty()).then(|| Event::new(None, time.unwrap_or(now), polled, changes))
     }
 
     fn refresh(&mut self, position: usize) -> Option<(TagIndex, Reading)> {
-        let derived = &self.layout.tags[position];
+        let tag_items = &self.layout.tags[position];
         let reading = self.raw.convert(self.layout, position);
         match reading.quality {
-            Quality::Bad(_) => self.bad.insert(derived.tag),
-            _ => self.bad.remove(&derived.tag),
+            Quality::Bad(_) => self.bad.insert(tag_items.tag),
+            _ => self.bad.remove(&tag_items.tag),
         };
-        let is_change = if self.layout.settings().tags[derived.tag].common.each_write {
-            self.reported.update_written(derived.tag, &reading)
+        let is_change = if self.layout.settings().tags[tag_items.tag].common.each_write {
+            self.reported.update_written(tag_items.tag, &reading)
         } else {
-            self.reported.update(derived.tag, &reading)
+            self.reported.update(tag_items.tag, &reading)
         };
-        is_change.then_some((derived.tag, reading))
+        is_change.then_some((tag_items.tag, reading))
     }
 
-    /// A poll that failed.
+    /// The event that gives every tag this bad quality.
     pub fn outage(&mut self, quality: Quality, now: Timestamp) -> Event {
         let bad = Reading::bad(quality);
-        let tags = self.layout.tags.iter().map(|derived| derived.tag);
+        let tags = self.layout.tags.iter().map(|tag_items| tag_items.tag);
         let changes = tags.filter(|tag| self.reported.update(*tag, &bad)).map(|tag| (tag, bad.clone())).collect();
-        self.hidden = true;
+        self.showing = Showing::Outage;
         self.bad.clear();
         Event { sighting: Sighting::Pending, ..Event::new(None, now, true, changes) }
     }
@@ -115,7 +125,7 @@ mod tests {
         &mut std::sync::Arc::make_mut(&mut settings.tags)[tag].common
     }
 
-    fn values(table: &mut Table, changes: &[(usize, i128)]) -> Option<Vec<(TagIndex, Value)>> {
+    fn values(table: &mut TagTable, changes: &[(usize, i128)]) -> Option<Vec<(TagIndex, Value)>> {
         let changes = changes.iter().map(|&(item, value)| (item, Reading::good(Value::Int(value)))).collect();
         Some(table.take(changes, false, NOW)?.changes.into_iter().map(|(tag, reading)| (tag, reading.value)).collect())
     }
@@ -124,7 +134,7 @@ mod tests {
     fn after_an_outage_unchanged_tags_come_back_with_the_first_change() {
         let settings = settings(&["i=1", "i=2"]);
         let layout = Layout::new(&settings, &[0, 1]);
-        let mut table = Table::new(&layout);
+        let mut table = TagTable::new(&layout);
         values(&mut table, &[(0, 1), (1, 5)]);
         assert_eq!(values(&mut table, &[(0, 1)]), None);
         let mut outage = || table.outage(Quality::NOT_CONNECTED, NOW).changes.len();
@@ -137,7 +147,7 @@ mod tests {
         let mut settings = settings(&["i=1", "i=1"]);
         [0, 1].into_iter().for_each(|tag| common(&mut settings, tag).conversion_mut().bit = Some(tag as u8));
         let layout = Layout::new(&settings, &[0, 1]);
-        let mut table = Table::new(&layout);
+        let mut table = TagTable::new(&layout);
         values(&mut table, &[(0, 0b01)]);
         assert_eq!((layout.items.len(), values(&mut table, &[(0, 0b11)])), (1, Some(vec![(1, Value::Bool(true))])));
     }
@@ -149,7 +159,7 @@ mod tests {
         common(&mut settings, 1).poll = Some(Duration::from_millis(10));
         assert!(Layout::new(&settings, &[0, 1]).items.iter().all(|item| item.poll == Duration::from_millis(10)));
         let layout = Layout::new(&settings, &[0]);
-        let mut table = Table::new(&layout);
+        let mut table = TagTable::new(&layout);
         assert_eq!(values(&mut table, &[(0, 2301), (1, -1)]), Some(vec![(0, Value::Float(230.1))]));
         assert_eq!(values(&mut table, &[(1, -2)]), Some(vec![(0, Value::Float(23.01))]));
     }
