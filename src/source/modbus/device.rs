@@ -7,7 +7,7 @@ use tokio::sync::Mutex;
 
 use super::bus::{Attempt, Expect};
 use super::scan::Scan;
-use super::{Bus, Fault, Request, Settings, Span, health};
+use super::{Bus, Fault, Request, Settings, Span, advice};
 use crate::catalog::TagIndex;
 use crate::source::poll::{self, Capacity, Contact, Decoded, Device, MOST_PROBLEMS, Wanted, Work, WriteError, Written};
 use crate::source::{Assignment, tag};
@@ -96,7 +96,7 @@ impl Device for Client {
             }
             // Reading the register and writing it back would undo what the PLC did to its other bits meanwhile.
             (Attempt::Made(Err(Fault::ILLEGAL_FUNCTION)), Request::WriteBits { .. }) => {
-                return Err(WriteError::Refused(health::NO_MASK_WRITE.into()));
+                return Err(WriteError::Refused(advice::NO_MASK_WRITE.into()));
             }
             (attempt, _) => attempt,
         };
@@ -111,7 +111,7 @@ impl Device for Client {
 
     fn problems(&self, unit: usize, scans: &[&Scan]) -> Vec<String> {
         let faults = scans.iter().flat_map(|scan| scan.faults()).take(MOST_PROBLEMS + 1);
-        faults.map(|(span, tag, fault)| health::refusal(&self.settings.units[unit], span, tag, fault)).collect()
+        faults.map(|(span, tag, fault)| advice::refusal(&self.settings.units[unit], span, tag, fault)).collect()
     }
 
     /// Tries a read that the unit has ignored, or that was split for what may have been a passing fault.

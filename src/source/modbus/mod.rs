@@ -5,11 +5,11 @@
 //! `url` share one `bus`. Only `wire` knows the Modbus library.
 
 mod address;
+mod advice;
 mod bus;
 mod device;
 mod fence;
 mod format;
-mod health;
 mod layout;
 mod liveness;
 mod pass;
