@@ -1,7 +1,7 @@
 //! One connection or serial line, with one request on it at a time.
 //!
-//! A reply that comes after its time-out is never used: its transaction id gives it away, or else a fence goes
-//! before the unit's next request. While the line or a unit is backed off, nothing is sent.
+//! A reply that comes after its time-out is never used: its transaction id gives it away, or else the unit is
+//! resynchronised before its next request. While the line or a unit is backed off, nothing is sent.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, sleep_until, timeout};
 
-use super::fence::Fence;
 use super::liveness::Liveness;
 use super::port::{Header, Port};
 use super::request::{Flaw, Reply};
-use super::roster::Roster;
+use super::rtu_resync::Resync;
 use super::transaction::Transactions;
+use super::unit_backoff::UnitBackoff;
 use super::{Fault, Line, Request, wire};
 use crate::clock::Backoff;
 
@@ -65,9 +65,9 @@ pub struct Bus {
     quiet_until: Instant,
     /// Why the line is down, and when to try it again.
     outage: Option<(Fault, Instant)>,
-    backoff: Backoff,
-    roster: Roster,
-    fences: BTreeMap<u8, Fence>,
+    line_backoff: Backoff,
+    unit_backoff: UnitBackoff,
+    resyncs: BTreeMap<u8, Resync>,
 }
 
 impl Bus {
@@ -87,68 +87,74 @@ impl Bus {
             sent: Instant::now(),
             quiet_until: Instant::now(),
             outage: None,
-            backoff: Backoff::default(),
-            roster: Roster::default(),
-            fences: BTreeMap::new(),
+            line_backoff: Backoff::default(),
+            unit_backoff: UnitBackoff::default(),
+            resyncs: BTreeMap::new(),
         }
     }
 
-    /// `patience` is the source's `timeout`.
-    pub async fn call(&mut self, unit: u8, request: &Request, patience: Duration) -> Reply {
-        self.attempt(unit, request, patience, Expect::Answer).await.reply()
+    /// `time_limit` is the source's `timeout`.
+    pub async fn call(&mut self, unit: u8, request: &Request, time_limit: Duration) -> Reply {
+        self.attempt(unit, request, time_limit, Expect::Answer).await.reply()
     }
 
-    pub(super) async fn attempt(&mut self, unit: u8, request: &Request, patience: Duration, expect: Expect) -> Attempt {
+    pub(super) async fn attempt(
+        &mut self,
+        unit: u8,
+        request: &Request,
+        time_limit: Duration,
+        expect: Expect,
+    ) -> Attempt {
         let start = Instant::now();
         let outage = self.outage.as_ref().filter(|(_, until)| start < *until).map(|(fault, _)| fault);
-        if let Some(fault) = outage.or_else(|| self.roster.resting(unit, start)) {
+        if let Some(fault) = outage.or_else(|| self.unit_backoff.backed_off(unit, start)) {
             return Attempt::Skipped(fault.clone());
         }
         let reply = match request {
-            Request::Read(_) => self.read(unit, request, patience).await,
+            Request::Read(_) => self.read(unit, request, time_limit).await,
             // A write is never repeated: its moment may have passed.
-            _ => self.fenced(unit, request, patience).await,
+            _ => self.exchange_in_step(unit, request, time_limit).await,
         };
         let now = Instant::now();
         match &reply {
             Err(fault @ Fault::NotConnected(_)) => {
-                self.outage = Some((fault.clone(), now + self.backoff.fail()));
-                self.roster = Roster::default();
+                self.outage = Some((fault.clone(), now + self.line_backoff.fail()));
+                self.unit_backoff = UnitBackoff::default();
                 return Attempt::Made(reply);
             }
             Err(fault) if fault.is_unanswered() && expect == Expect::Silence => {}
-            Err(fault) if fault.is_unanswered() => self.roster.failed(unit, fault.clone(), now - start, now),
-            _ => self.roster.answered(unit),
+            Err(fault) if fault.is_unanswered() => self.unit_backoff.failed(unit, fault.clone(), now - start, now),
+            _ => self.unit_backoff.answered(unit),
         }
-        self.backoff.reset();
+        self.line_backoff.reset();
         Attempt::Made(reply)
     }
 
     /// Repeats a read whose failure says nothing of the read itself.
-    async fn read(&mut self, unit: u8, request: &Request, patience: Duration) -> Reply {
+    async fn read(&mut self, unit: u8, request: &Request, time_limit: Duration) -> Reply {
         let (was_open, was_numbered) = (self.connection.is_some(), self.is_numbered());
-        let mut reply = self.fenced(unit, request, patience).await;
+        let mut reply = self.exchange_in_step(unit, request, time_limit).await;
         let is_worth_repeating = match &reply {
             // Many devices close a connection that was idle.
             Err(Fault::NotConnected(_)) => was_open,
             // The device has just been found to send one fixed id.
             Err(Fault::Garbled(Flaw::Transaction(_))) => was_numbered && !self.is_numbered(),
             // An exception has no length, so it may be the late answer to another request.
-            Err(fault) if !fault.is_unanswered() => !self.is_numbered() && !self.fence(unit).is_clear(),
+            Err(fault) if !fault.is_unanswered() => !self.is_numbered() && !self.resync(unit).is_in_step(),
             _ => false,
         };
         if is_worth_repeating {
-            reply = self.fenced(unit, request, patience).await;
+            reply = self.exchange_in_step(unit, request, time_limit).await;
         }
         while reply == Err(Fault::Silent) && self.may_be_waking(unit) {
-            reply = self.fenced(unit, request, patience).await;
+            reply = self.exchange_in_step(unit, request, time_limit).await;
         }
         reply
     }
 
     fn may_be_waking(&self, unit: u8) -> bool {
         let is_new = self.connection.as_ref().is_some_and(|it| it.liveness.is_waking(self.sent));
-        is_new && !matches!(self.line, Line::Serial(..)) && !self.roster.is_known_dead(unit)
+        is_new && !matches!(self.line, Line::Serial(..)) && !self.unit_backoff.is_known_dead(unit)
     }
 
     /// Whether a reply's transaction id shows which request it answers.
@@ -156,30 +162,32 @@ impl Bus {
         self.transactions.as_ref().is_some_and(|transactions| !transactions.is_fixed())
     }
 
-    fn fence(&mut self, unit: u8) -> &mut Fence {
-        self.fences.entry(unit).or_default()
+    fn resync(&mut self, unit: u8) -> &mut Resync {
+        self.resyncs.entry(unit).or_default()
     }
 
-    /// Each fence that is answered settles at least one owed reply, so there are few.
-    async fn fenced(&mut self, unit: u8, request: &Request, patience: Duration) -> Reply {
+    /// Resynchronises the unit first, if it owes a reply that could be taken for this request's. Each read for that
+    /// purpose that is answered settles at least one owed reply, so there are few.
+    async fn exchange_in_step(&mut self, unit: u8, request: &Request, time_limit: Duration) -> Reply {
         while !self.is_numbered()
-            && let Some(span) = self.fence(unit).before(request)
+            && let Some(span) = self.resync(unit).before(request)
         {
-            match self.exchange(unit, &Request::Read(span), patience).await {
+            match self.exchange(unit, &Request::Read(span), time_limit).await {
                 Err(fault) if fault.is_unanswered() => {
-                    self.fence(unit).try_another();
+                    self.resync(unit).try_another();
                     return Err(fault);
                 }
                 _ => {}
             }
         }
-        self.exchange(unit, request, patience).await
+        self.exchange(unit, request, time_limit).await
     }
 
-    async fn exchange(&mut self, unit: u8, request: &Request, patience: Duration) -> Reply {
+    /// One request and its reply. It opens the connection if need be, and drops one that can no longer be trusted.
+    async fn exchange(&mut self, unit: u8, request: &Request, time_limit: Duration) -> Reply {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => self.open(patience).await?,
+            None => self.open(time_limit).await?,
         };
         if Instant::now() < self.quiet_until {
             sleep_until(self.quiet_until.into()).await;
@@ -192,10 +200,10 @@ impl Bus {
         let transaction = self.transactions.as_mut().map(Transactions::next);
         let header = Header { transaction, unit, is_only_unit: self.units == 1 };
         self.sent = Instant::now();
-        let reply = wire::exchange(&connection.port, header, request, patience + self.line.transmission(bytes)).await;
+        let reply = wire::exchange(&connection.port, header, request, time_limit + self.line.transmission(bytes)).await;
         let now = Instant::now();
         self.quiet_until = now + self.gap;
-        self.fence(unit).note(request, &reply);
+        self.resync(unit).note(request, &reply);
         self.transactions.iter_mut().for_each(|transactions| transactions.note(&reply));
         let keep = match (&reply, &self.line) {
             (Ok(_) | Err(Fault::Exception(_)), _) => {
@@ -204,7 +212,7 @@ impl Bus {
             }
             (Err(Fault::Silent | Fault::Garbled(_)), Line::Serial(..)) => true,
             (Err(Fault::Silent), _) => {
-                self.roster.is_known_dead(unit) || connection.liveness.survives_silence(self.sent)
+                self.unit_backoff.is_known_dead(unit) || connection.liveness.survives_silence(self.sent)
             }
             // After a garbled reply, only a new connection is sure to start at the start of a frame.
             (Err(Fault::Garbled(_) | Fault::NotConnected(_)), _) => false,
@@ -213,13 +221,13 @@ impl Bus {
         reply
     }
 
-    async fn open(&mut self, patience: Duration) -> Result<Connection, Fault> {
-        let opened = timeout(patience, Port::open(&self.line, patience)).await;
+    async fn open(&mut self, time_limit: Duration) -> Result<Connection, Fault> {
+        let opened = timeout(time_limit, Port::open(&self.line, time_limit)).await;
         let port = opened.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
         let port = port.map_err(|cause| Fault::NotConnected(format!("cannot connect: {cause}").into()))?;
         let liveness = Liveness::New { opened: Instant::now() };
-        if self.line.is_rtu() && self.fences.values().all(Fence::is_clear) {
-            sleep(SETTLING.min(patience)).await;
+        if self.line.is_rtu() && self.resyncs.values().all(Resync::is_in_step) {
+            sleep(SETTLING.min(time_limit)).await;
         }
         Ok(Connection { port, liveness })
     }

@@ -1,14 +1,13 @@
 //! Modbus sources: TCP, serial RTU and RTU over TCP.
 //!
 //! `device` connects a source to the polling engine. `plan`, `layout`, `pass` and `scan` decide what to read, and
-//! `roster`, `fence`, `liveness` and `transaction` how far to trust the line, all with no I/O. Sources with the same
-//! `url` share one `bus`. Only `wire` knows the Modbus library.
+//! `unit_backoff`, `rtu_resync`, `liveness` and `transaction` how far to trust the line, all with no I/O. Sources with
+//! the same `url` share one `bus`. Only `wire` knows the Modbus library.
 
 mod address;
 mod advice;
 mod bus;
 mod device;
-mod fence;
 mod format;
 mod layout;
 mod liveness;
@@ -16,10 +15,11 @@ mod pass;
 mod plan;
 mod port;
 mod request;
-mod roster;
+mod rtu_resync;
 mod scan;
 mod settings;
 mod transaction;
+mod unit_backoff;
 mod wire;
 
 use std::collections::{HashMap, HashSet};

@@ -48,10 +48,10 @@ struct Shared {
 }
 
 impl Port {
-    pub async fn open(line: &Line, patience: Duration) -> io::Result<Self> {
+    pub async fn open(line: &Line, time_limit: Duration) -> io::Result<Self> {
         let stream: Box<dyn Stream> = match line {
             Line::Tcp(place) | Line::RtuOverTcp(place) => {
-                Box::new(tcp::connect(&tcp::resolve(place).await?, patience).await?)
+                Box::new(tcp::connect(&tcp::resolve(place).await?, time_limit).await?)
             }
             Line::Serial(path, serial) => {
                 let parity = match serial.parity {

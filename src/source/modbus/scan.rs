@@ -52,7 +52,8 @@ impl Scan {
         self.passes.abandon(&mut self.layout, fault);
     }
 
-    /// Ends the pass, and gives `take` each wanted reading with its slot. Returns whether [`Self::faults`] may have changed.
+    /// Ends the pass, and gives `take` each wanted reading with its slot.
+    /// Returns whether [`Self::faults`] may have changed.
     pub fn finish(&mut self, wanted: Wanted, mut take: impl FnMut(usize, Reading)) -> bool {
         let mut faults_changed = false;
         for block in &mut self.layout.blocks {

@@ -11,8 +11,8 @@ use super::port::{Header, Port};
 use super::request::{Flaw, Reply, Stray};
 use super::{Fault, Request, Table};
 
-/// Listens past noise and other requests' late replies, for as long as `patience` lasts.
-pub async fn exchange(port: &Port, header: Header, request: &Request, patience: Duration) -> Reply {
+/// Listens past noise and other requests' late replies, for as long as `time_limit` lasts.
+pub async fn exchange(port: &Port, header: Header, request: &Request, time_limit: Duration) -> Reply {
     let (before, mut stray) = (port.received(), None);
     let listen = async {
         loop {
@@ -22,7 +22,7 @@ pub async fn exchange(port: &Port, header: Header, request: &Request, patience: 
             }
         }
     };
-    let reply = timeout(patience, listen).await;
+    let reply = timeout(time_limit, listen).await;
     let noise = || (port.received() > before).then_some(Flaw::Noise);
     reply.unwrap_or_else(|_| Err(stray.or_else(noise).map_or(Fault::Silent, Fault::Garbled)))
 }

@@ -134,7 +134,9 @@ impl Driver<'_> {
             loop {
                 tokio::select! {
                     outcome = &mut attempt => break outcome?,
-                    () = sleep_until(self.report_outage_at) => self.report_outage_at = self.reader.report_outage().await,
+                    () = sleep_until(self.report_outage_at) => {
+                        self.report_outage_at = self.reader.report_outage().await;
+                    }
                 }
             }
         };

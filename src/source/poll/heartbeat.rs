@@ -18,7 +18,8 @@ pub struct Beat(u16);
 
 impl Beat {
     pub(super) const FIRST: Self = Self(1);
-    /// The highest count that every 16-bit type holds, BCD included. It is odd, so a Boolean alternates across the wrap.
+    /// The highest count that every 16-bit type holds, BCD included.
+    /// It is odd, so a Boolean alternates across the wrap.
     const HIGHEST: u16 = 9999;
 
     /// What to write next, when writing this has had `outcome`. A beat that is known not to have been written is

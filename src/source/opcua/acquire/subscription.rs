@@ -112,7 +112,8 @@ impl Subscription {
             self.do_periodic_work(session, reporter, &mut publish_loop, accepts).await?;
             while publish_loop.publishing != Publishing::Withheld && publishes.len() < self.publishes_ahead {
                 let (request, switches) = (self.publish_request(session).await, publish_loop.switches);
-                publishes.push(session.channel.call_patiently(request.into()).map(move |answer| (answer, switches)));
+                publishes
+                    .push(session.channel.call_without_timeout(request.into()).map(move |answer| (answer, switches)));
             }
             // A tick that falls due while values are held comes right after them.
             let tick_at = (accepts && self.intake.is_current(reporter)).then_some(publish_loop.tick.due);
@@ -146,7 +147,7 @@ impl Subscription {
         })
     }
 
-    /// Follows whether the agent `accepts` events, tries broken items again, and sends the events that time alone causes.
+    /// Follows whether the agent `accepts` events, tries broken items again, and sends the events that are due.
     async fn do_periodic_work(
         &mut self,
         session: &Session,

@@ -27,26 +27,26 @@ use crate::system::{lock, tcp};
 type Reply = oneshot::Sender<Answer>;
 
 /// Why a channel did not open.
-pub enum Unopened {
+pub enum OpenError {
     /// The server hung up on the request for it, which shows the client's certificate.
     Rejected(Error),
     Failed(Error),
 }
 
-impl Unopened {
+impl OpenError {
     pub fn is_rejection(&self) -> bool {
         matches!(self, Self::Rejected(_))
     }
 }
 
-impl From<Error> for Unopened {
+impl From<Error> for OpenError {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
 }
 
-impl From<Unopened> for Error {
-    fn from((Unopened::Rejected(error) | Unopened::Failed(error)): Unopened) -> Self {
+impl From<OpenError> for Error {
+    fn from((OpenError::Rejected(error) | OpenError::Failed(error)): OpenError) -> Self {
         error
     }
 }
@@ -68,7 +68,7 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub async fn open(url: &Url, protection: Option<Protection>, timeout: Duration) -> Result<Self, Unopened> {
+    pub async fn open(url: &Url, protection: Option<Protection>, timeout: Duration) -> Result<Self, OpenError> {
         let silent = |timeout| {
             Error::Lost(format!("no answer from {} in {}", url.address(), humantime::Duration::from(timeout)))
         };
@@ -77,7 +77,7 @@ impl Channel {
         let mut connection = greeted.await.map_err(|_| silent(timeout))??;
         connection.ask_for_token().await?;
         let answer = tokio::time::timeout(token_timeout, connection.socket.next_chunk());
-        let chunk = answer.await.map_err(|_| silent(token_timeout))?.map_err(Unopened::Rejected)?;
+        let chunk = answer.await.map_err(|_| silent(token_timeout))?.map_err(OpenError::Rejected)?;
         connection.take_token(chunk).await?;
         let (requests, queued) = mpsc::channel(16);
         let (end, keys) = (watch::Sender::new(None), connection.keys.subscribe());
@@ -95,7 +95,7 @@ impl Channel {
         let service = request.type_name();
         tokio::select! {
             biased;
-            answer = self.call_patiently(request) => return answer,
+            answer = self.call_without_timeout(request) => return answer,
             () = self.time_out(Instant::now(), timeout) => {}
         }
         let timeout = humantime::Duration::from(timeout);
@@ -114,7 +114,7 @@ impl Channel {
     }
 
     /// For Publish, which the server holds until it has something to say.
-    pub async fn call_patiently(&self, request: RequestMessage) -> Result<Bytes, Error> {
+    pub async fn call_without_timeout(&self, request: RequestMessage) -> Result<Bytes, Error> {
         let (reply, answer) = oneshot::channel();
         let _ = self.requests.send((request, reply)).await;
         answer.await.unwrap_or_else(|_| Err(self.cause()))

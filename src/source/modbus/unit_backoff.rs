@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use super::Fault;
 use crate::clock::Backoff;
 
-const LONGEST_REST: Duration = Duration::from_secs(120);
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Default)]
-pub struct Roster {
+pub struct UnitBackoff {
     /// `None` for a unit that answers.
     units: BTreeMap<u8, Option<Absence>>,
 }
@@ -22,9 +22,9 @@ struct Absence {
     until: Instant,
 }
 
-impl Roster {
+impl UnitBackoff {
     /// The unit's last fault, while it is not to be asked.
-    pub fn resting(&self, unit: u8, now: Instant) -> Option<&Fault> {
+    pub fn backed_off(&self, unit: u8, now: Instant) -> Option<&Fault> {
         self.units.get(&unit)?.as_ref().filter(|absence| now < absence.until).map(|absence| &absence.fault)
     }
 
@@ -37,15 +37,15 @@ impl Roster {
         self.units.insert(unit, None);
     }
 
-    /// One failure may be noise, and costs no rest. After that, rests grow until the dead units together
+    /// One failure may be noise, and costs no wait. After that, waits grow until the dead units together
     /// take under a tenth of the bus's time. With nobody to delay, they stay short.
     pub fn failed(&mut self, unit: u8, fault: Fault, cost: Duration, now: Instant) {
         let before = self.units.remove(&unit).flatten();
         let (failures, mut backoff) = before.map_or_else(Default::default, |it| (it.failures, it.backoff));
         let dead = self.units.values().flatten().count();
         let share = if dead < self.units.len() { (2 << failures.min(16)).min(10 * dead as u32 + 20) } else { 0 };
-        let rest = if failures == 0 { Duration::ZERO } else { backoff.fail().max(cost * share).min(LONGEST_REST) };
-        let absence = Absence { fault, failures: failures.saturating_add(1), backoff, until: now + rest };
+        let wait = if failures == 0 { Duration::ZERO } else { backoff.fail().max(cost * share).min(LONGEST_WAIT) };
+        let absence = Absence { fault, failures: failures.saturating_add(1), backoff, until: now + wait };
         self.units.insert(unit, Some(absence));
     }
 }
@@ -57,14 +57,14 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     /// The seconds of an hour that go on waiting for `dead` units.
-    fn wasted(dead: u8, roster: &mut Roster) -> u32 {
+    fn wasted(dead: u8, unit_backoff: &mut UnitBackoff) -> u32 {
         let (start, mut wasted) = (Instant::now(), 0);
         let mut now = start;
         while now < start + 3600 * SECOND {
             for unit in 0..dead {
-                if roster.resting(unit, now).is_none() {
+                if unit_backoff.backed_off(unit, now).is_none() {
                     (now, wasted) = (now + SECOND, wasted + 1);
-                    roster.failed(unit, Fault::Silent, SECOND, now);
+                    unit_backoff.failed(unit, Fault::Silent, SECOND, now);
                 }
             }
             now += SECOND / 10;
@@ -75,22 +75,22 @@ mod tests {
     #[test]
     fn dead_units_take_a_tenth_of_a_live_bus_at_most() {
         for dead in [1, 3, 8] {
-            let mut roster = Roster::default();
-            roster.answered(100);
-            assert!((100..=360).contains(&wasted(dead, &mut roster)), "{dead}");
+            let mut unit_backoff = UnitBackoff::default();
+            unit_backoff.answered(100);
+            assert!((100..=360).contains(&wasted(dead, &mut unit_backoff)), "{dead}");
         }
     }
 
     #[test]
     fn a_lone_unit_is_tried_every_few_seconds() {
-        assert!(wasted(1, &mut Roster::default()) >= 580);
+        assert!(wasted(1, &mut UnitBackoff::default()) >= 580);
     }
 
     #[test]
-    fn one_lost_reply_costs_no_rest() {
-        let (mut roster, now) = (Roster::default(), Instant::now());
-        roster.answered(2);
-        roster.failed(1, Fault::Silent, SECOND, now);
-        assert_eq!(roster.resting(1, now), None);
+    fn one_lost_reply_costs_no_wait() {
+        let (mut unit_backoff, now) = (UnitBackoff::default(), Instant::now());
+        unit_backoff.answered(2);
+        unit_backoff.failed(1, Fault::Silent, SECOND, now);
+        assert_eq!(unit_backoff.backed_off(1, now), None);
     }
 }

@@ -1,8 +1,8 @@
 //! Keeps a late reply from being taken for the answer to a later request, where no transaction id tells them apart.
 //!
 //! Such a reply names its unit, its function and its length, but not its request. So while a unit owes a reply that
-//! would look like the next one, it is first sent a read whose reply looks different: a fence. A unit answers in
-//! order, so once that answer is in, nothing older can follow.
+//! would look like the next one, it is first sent a read whose reply looks different: a *resync read*. A unit
+//! answers in order, so once that answer is in, nothing older can follow.
 
 use std::collections::VecDeque;
 
@@ -37,17 +37,17 @@ impl Shape {
 
 /// What one unit may still answer.
 #[derive(Debug, Default)]
-pub struct Fence {
+pub struct Resync {
     /// Oldest first.
     owed: VecDeque<Shape>,
     /// The last read that gave values, and the last before it that had another shape.
     answered: [Option<Span>; 2],
-    /// Where the search of [`Self::candidates`] begins. It moves past a fence that the unit ignores.
+    /// Where the search of [`Self::candidates`] begins. It moves past a resync read that the unit ignores.
     preferred: usize,
 }
 
-impl Fence {
-    pub fn is_clear(&self) -> bool {
+impl Resync {
+    pub fn is_in_step(&self) -> bool {
         self.owed.is_empty()
     }
 
@@ -119,12 +119,12 @@ mod tests {
     #[test]
     fn a_unit_that_lags_drops_and_refuses_never_has_a_reply_taken_for_another_request() {
         for seed in 0..200 {
-            let (mut random, mut fence, mut trusted) = (fastrand::Rng::with_seed(seed), Fence::default(), 0);
+            let (mut random, mut resync, mut trusted) = (fastrand::Rng::with_seed(seed), Resync::default(), 0);
             // The replies that the unit has yet to send: the request's number and shape, and whether it is refused.
             let mut pending = VecDeque::<(usize, Shape, bool)>::new();
             for number in 0..500 {
                 let wanted = random_request(&mut random);
-                let before = fence.before(&wanted);
+                let before = resync.before(&wanted);
                 let request = before.map_or(wanted, Request::Read);
                 let shape = Shape::of(&request);
                 pending.retain(|(asked, ..)| number - asked <= MOST_OWED);
@@ -143,21 +143,21 @@ mod tests {
                         break;
                     }
                 }
-                fence.note(&request, &reply);
+                resync.note(&request, &reply);
             }
             assert!(trusted > 50, "seed {seed}");
         }
     }
 
     #[test]
-    fn a_unit_that_ignores_every_fence_is_asked_again_in_the_end() {
-        let (mut fence, request) = (Fence::default(), Request::Read(Span::new(Table::Holding, 9, 1)));
-        fence.note(&request, &Err(Fault::Silent));
+    fn a_unit_that_ignores_every_resync_read_is_asked_again_in_the_end() {
+        let (mut resync, request) = (Resync::default(), Request::Read(Span::new(Table::Holding, 9, 1)));
+        resync.note(&request, &Err(Fault::Silent));
         for _ in 0..MOST_OWED {
-            let span = fence.before(&request).unwrap();
-            fence.note(&Request::Read(span), &Err(Fault::Silent));
-            fence.try_another();
+            let span = resync.before(&request).unwrap();
+            resync.note(&Request::Read(span), &Err(Fault::Silent));
+            resync.try_another();
         }
-        assert_eq!(fence.before(&request), None);
+        assert_eq!(resync.before(&request), None);
     }
 }
