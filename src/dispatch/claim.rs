@@ -215,6 +215,7 @@ impl Dispatch {
         if cargo.eoio {
             cargo.settled = self.stamp(outlet, &cargo);
         }
+        self.mark_restored(outlet, &cargo);
         let id = self.outlets[outlet].session.claim(qos, cargo.clone());
         self.note_exchange(outlet, id);
         self.set_states(&cargo, State::Claimed(id));

@@ -121,7 +121,8 @@ impl Dispatch {
         self.last_values.keep(copy, MOST_BYTES.min(self.settings.max_queue_size / 16));
     }
 
-    /// For a broker that has started a new session. What a notification left before it was removed stays lost.
+    /// Only for a broker that has lost data: any other may hold newer values.
+    /// What a notification left before it was removed stays lost.
     pub(super) fn republish(&mut self, outlet: usize) {
         let destination = self.outlets[outlet].destination.name.clone();
         let mut records = self.last_values.take(&destination);
@@ -129,7 +130,7 @@ impl Dispatch {
         records.sort_by_key(|record| record.born);
         if !records.is_empty() {
             let count = words::count(records.len() as u64, "retained message");
-            info!(destination = &*destination, "the session is new: sending {count} again");
+            info!(destination = &*destination, "sending {count} again");
         }
         for record in records {
             self.backlog.enqueue(Record {

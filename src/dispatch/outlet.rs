@@ -71,6 +71,10 @@ pub struct Outlet {
     pub poisons: VecDeque<Poison>,
     /// The commit that records the loss of the last session.
     pub loss: Ticket,
+    /// Where the queue ended when the agent started, until the first connection is up.
+    pub start: Option<Position>,
+    /// See [`SavedSession::repeats_before`].
+    pub repeats_before: Position,
     pub retained: Claims,
     /// The commit that records the last refusal of a retained message.
     pub retained_refusal: Ticket,
@@ -119,6 +123,8 @@ impl Outlet {
             on_trial: None,
             poisons: VecDeque::new(),
             loss: Ticket::default(),
+            start: None,
+            repeats_before: saved.map_or(0, |saved| saved.repeats_before),
             retained: Claims::default(),
             retained_refusal: Ticket::default(),
             hang_ups: HangUps::default(),
@@ -168,6 +174,7 @@ impl Outlet {
             established: self.session.is_established(),
             exchanges: self.session.exchanges().iter().map(|(&id, exchange)| save(id, exchange)).collect(),
             markers: self.session.markers(),
+            repeats_before: self.repeats_before,
         }
     }
 

@@ -65,7 +65,7 @@ impl Dispatch {
         let outlet = &mut self.outlets[index];
         let on_trial = outlet.on_trial.take();
         let (weight, stated) = match loss {
-            Loss::Blameless => return,
+            Loss::Blameless | Loss::Dismissed => return,
             Loss::Ignored(ignored) => return ignored.iter().for_each(|&id| self.count_ignored(index, id)),
             Loss::Unexplained => (1, None),
             Loss::Stated(reason) => (1, Some(reason)),

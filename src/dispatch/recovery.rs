@@ -17,7 +17,8 @@ const IN_DOUBT: &str = "in doubt: the broker lost its session, and may or may no
 impl Dispatch {
     pub(super) fn restore(&mut self, queue_id: u64, mut sessions: BTreeMap<Arc<str>, SavedSession>) {
         for destination in &self.settings.clone().destinations {
-            self.restore_outlet(destination, queue_id, sessions.remove(&destination.name));
+            let start = Some(self.backlog.ledger().next_position);
+            self.restore_outlet(destination, queue_id, sessions.remove(&destination.name)).start = start;
         }
         sessions.into_iter().for_each(|(name, session)| self.forget_session(name, session));
     }
@@ -103,11 +104,17 @@ impl Dispatch {
         if is_recovery {
             info!(destination = &*outlet.destination.name, "connected to {}", outlet.destination.mqtt.endpoint);
         }
-        outlet.announced = "";
+        (outlet.announced, outlet.start) = ("", None);
+        let was_lost = outlet.session.was_lost();
+        if was_lost {
+            warn!(destination = &*outlet.destination.name, "the broker has lost the session");
+        }
         self.next_announcement = 0;
         if !session_present {
             let exchanges = outlet.session.forget();
             self.lose(index, exchanges, &BTreeSet::new());
+        }
+        if was_lost {
             self.republish(index);
         }
         if is_recovery {
@@ -119,16 +126,36 @@ impl Dispatch {
     /// A session that is not as the agent left it may hold packet ids that would swallow later messages, so it is
     /// given up whole.
     pub(super) fn act_on_doubt(&mut self, index: usize) {
-        let outlet = &self.outlets[index];
+        let outlet = &mut self.outlets[index];
         let Some(doubt) = outlet.session.doubt() else { return };
         let id = outlet.session.connection().client_id();
         let cause = match doubt {
+            Doubt::Changed if outlet.start.is_some() => format!(
+                "the queue was restored from a backup, the broker has lost data, or another client has used the client \
+                 id {id}, so all that was queued before this start is marked as a redelivery"
+            ),
             Doubt::Changed => format!("the broker has lost data, or another client has used the client id {id}"),
             Doubt::TakenOver => format!("another client has taken over the client id {id}"),
             Doubt::Uncheckable => "the session can no longer be checked".into(),
         };
         warn!(destination = &*outlet.destination.name, "{cause}; starting a new session");
+        let (is_changed, start) = (doubt == Doubt::Changed, outlet.start);
+        outlet.repeats_before = start.filter(|_| is_changed).unwrap_or(outlet.repeats_before);
         self.abandon(index, &BTreeSet::new());
+        // At a start it may be the queue that is out of date, and the broker's retained messages that are newer.
+        if is_changed && start.is_none() {
+            self.republish(index);
+        }
+    }
+
+    /// Marks those of a new claim's messages that may have been delivered before the queue was restored.
+    pub(super) fn mark_restored(&mut self, outlet: usize, cargo: &Cargo) {
+        let before = self.outlets[outlet].repeats_before;
+        for key in cargo.keys() {
+            if self.backlog.entry(key).is_some_and(|it| it.record.born < before && it.record.redeliveries == 0) {
+                self.backlog.update(key, |record| record.redeliveries = 1);
+            }
+        }
     }
 
     /// Lets a destination's messages go without waiting out their `retry_interval`.

@@ -28,7 +28,7 @@ impl Dispatch {
                     let before = before.map(|(_, outlet)| outlet);
                     let outlet = self.restore_outlet(destination, queue_id, before.as_ref().map(Outlet::save));
                     outlet.session.wait_for_commit();
-                    outlet.loss = before.map(|before| before.loss).unwrap_or_default();
+                    (outlet.loss, outlet.start) = before.map(|before| (before.loss, before.start)).unwrap_or_default();
                     None
                 }
             });

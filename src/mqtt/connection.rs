@@ -40,6 +40,8 @@ pub struct Greeting {
 pub enum Loss {
     /// Nothing suggests that a message caused it.
     Blameless,
+    /// The broker gave a reason that is about no message, and is neither a takeover nor a shutdown.
+    Dismissed,
     /// The broker closed it and gave no reason.
     Unexplained,
     /// The broker gave a reason that may or may not be about a message.
@@ -281,8 +283,9 @@ impl Connection {
                 self.notices.push_back(Notice::TakenOver);
                 Loss::Blameless
             }
-            0x00 | 0x89 | 0x8B | 0x8D | 0x98 | 0x9C | 0x9D | 0xA0 => Loss::Blameless,
-            _ if reason::is_about_load(code) => Loss::Blameless,
+            reason::SHUTTING_DOWN => Loss::Blameless,
+            0x00 | 0x89 | 0x8D | 0x98 | 0x9C | 0x9D | 0xA0 => Loss::Dismissed,
+            _ if reason::is_about_load(code) => Loss::Dismissed,
             _ if reason::blames_the_message(code) => Loss::Provoked(reason),
             _ => Loss::Stated(reason),
         };

@@ -4,6 +4,7 @@ use std::fmt;
 
 pub const NO_SUBSCRIBERS: u8 = 0x10;
 pub const PACKET_ID_IN_USE: u8 = 0x91;
+pub const SHUTTING_DOWN: u8 = 0x8B;
 pub const SESSION_TAKEN_OVER: u8 = 0x8E;
 const PACKET_TOO_LARGE: u8 = 0x95;
 const QUOTA_EXCEEDED: u8 = 0x97;
@@ -123,7 +124,7 @@ fn name(code: u8) -> &'static str {
         0x88 => "server unavailable",
         0x89 => "server busy",
         0x8A => "banned",
-        0x8B => "server shutting down",
+        SHUTTING_DOWN => "server shutting down",
         0x8C => "bad authentication method",
         0x8D => "keep-alive time-out",
         SESSION_TAKEN_OVER => "session taken over",

@@ -142,6 +142,7 @@ pub struct Session<T> {
     has_accepted: bool,
     inbound: Inbound,
     established: bool,
+    was_lost: bool,
     /// The commit that dialling waits for.
     dial_after: Ticket,
     enabled: bool,
@@ -169,6 +170,7 @@ impl<T> Session<T> {
             has_accepted: false,
             inbound: Inbound::default(),
             established,
+            was_lost: false,
             dial_after: Ticket::default(),
             enabled: true,
             commits: Commits::default(),
@@ -231,6 +233,11 @@ impl<T> Session<T> {
 
     pub fn is_established(&self) -> bool {
         self.established
+    }
+
+    /// The broker has answered the last CONNECT with no session, though it was given one and not asked to drop it.
+    pub fn was_lost(&self) -> bool {
+        self.was_lost
     }
 
     pub fn exchanges(&self) -> &BTreeMap<PacketId, Exchange<T>> {
@@ -440,6 +447,7 @@ impl<T> Session<T> {
             }
             let event = match self.connection.poll_notice()? {
                 Notice::Up { session_present } => {
+                    self.was_lost = self.established && !session_present;
                     self.changed |= !std::mem::replace(&mut self.established, true);
                     self.has_accepted = false;
                     self.awaits_check = self.markers.handle_up(session_present, &mut self.connection);

@@ -95,9 +95,12 @@ pub struct SavedSession {
     pub identity: String,
     pub established: bool,
     pub exchanges: Vec<SavedExchange>,
-    /// These have a row of their own, which format 1 lacks.
+    /// This field and the next have a row of their own, which format 1 lacks.
     #[serde(skip)]
     pub markers: SavedMarkers,
+    /// Messages that were born before this may have been delivered by a later state of the queue.
+    #[serde(skip)]
+    pub repeats_before: Position,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -142,7 +142,7 @@ fn load_row(saved: &mut Saved, key: &[u8], row: &[u8]) -> Result<(), Error> {
         Some(format::SESSION) if let Some(name) = format::text(key)?.strip_suffix('\0') => {
             let session =
                 saved.sessions.get_mut(name).ok_or_else(|| Error::Damaged("markers have no session".into()))?;
-            session.markers = format::decode(row)?;
+            (session.markers, session.repeats_before) = format::decode(row)?;
         }
         Some(format::LAST_VALUE) => saved.last_values.push(format::decode(row)?),
         Some(format::SESSION) => drop(saved.sessions.insert(format::text(key)?.into(), format::decode(row)?)),

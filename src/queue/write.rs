@@ -28,7 +28,8 @@ pub fn write(rows: &mut Table<'_>, changes: &[Change]) -> Result<(), Error> {
             Change::Groups(groups) => put(rows, &[format::GROUPS], Some(groups))?,
             Change::Session(to, session) => {
                 put(rows, &key(format::SESSION, &[to.as_bytes()]), session.as_ref())?;
-                put(rows, &key(format::SESSION, &[to.as_bytes(), b"\0"]), session.as_ref().map(|it| &it.markers))?;
+                let marks = session.as_ref().map(|it| (&it.markers, it.repeats_before));
+                put(rows, &key(format::SESSION, &[to.as_bytes(), b"\0"]), marks.as_ref())?;
             }
             Change::LastValue((to, topic), record) => {
                 put(rows, &key(format::LAST_VALUE, &[to.as_bytes(), b"\0", topic.as_bytes()]), record.as_ref())?;

@@ -59,6 +59,14 @@ impl Plant {
         self.agent = Some(self.line.start());
     }
 
+    /// Stops the agent, and replaces one folder beside its file with a copy of another.
+    fn stop_and_copy(&mut self, from: &str, to: &str) {
+        self.agent.take().unwrap().terminate();
+        let [from, to] = [from, to].map(|name| self.line.agent.folder().join(name));
+        let _ = std::fs::remove_dir_all(&to);
+        assert!(std::process::Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
+    }
+
     /// Mends the link, and returns the `seq` and `redelivery_count` of all that then arrives.
     fn arrivals(&self) -> Vec<(u64, u64)> {
         let subscriber = self.broker.subscribe("plant/#");
@@ -102,6 +110,14 @@ fn a_lost_session_is_noticed_though_the_connack_that_says_so_is_lost() {
         plant.relay.cut_at(CONNACK, 1);
         assert_eq!(plant.arrivals(), [(2, 1)], "{keys}");
     }
+}
+
+#[test]
+fn a_lost_session_is_logged_though_no_exchange_was_open() {
+    let mut plant = Plant::new("", IN_ORDER);
+    assert!(!plant.agent.as_ref().unwrap().log().contains("lost"));
+    plant.broker.restart();
+    plant.agent.unwrap().wait_for_log("the broker has lost the session");
 }
 
 #[test]
@@ -361,10 +377,16 @@ fn the_newest_retained_messages_are_sent_again_to_a_broker_that_has_lost_them() 
         plant.line.count(2);
         plant.line.agent.wait_for_status("all", |status| status["destinations"][0]["delivered"] == 6);
         for count in 1..=2 {
-            plant.agent.take().unwrap().terminate();
-            plant.broker.restart();
-            plant.agent = Some(plant.line.start());
-            plant.line.agent.wait_for_status("the repeats", |status| status["destinations"][0]["delivered"] == 2);
+            let delivered = if broker_lines == PERSISTENT {
+                plant.broker.restart();
+                6 + 2 * count
+            } else {
+                plant.agent.take().unwrap().terminate();
+                plant.broker.restart();
+                plant.agent = Some(plant.line.start());
+                2
+            };
+            plant.line.agent.wait_for_status("repeats", |status| status["destinations"][0]["delivered"] == delivered);
             let mut messages = plant.broker.subscribe("plant/#").wait_for(2);
             messages.sort_by_key(|message| message["seq"].as_u64());
             assert_eq!(numbers(&messages, "/data/n"), [2, 2]);
@@ -382,6 +404,54 @@ fn the_newest_retained_messages_are_sent_again_to_a_broker_that_has_lost_them() 
         assert_eq!(numbers(&messages, "/data/n"), [3, 3]);
         assert!(messages.iter().any(|message| message["seq"] == 4));
     }
+}
+
+#[test]
+fn a_session_that_the_agent_starts_itself_puts_no_retained_message_over_a_newer_one() {
+    for is_restored in [true, false] {
+        let mut plant = Plant::new("", &format!("{IN_ORDER}send.mes.retain = true\n"));
+        plant.stop_and_copy("line.state", "backup");
+        plant.restart_agent();
+        plant.line.count(2);
+        plant.line.agent.wait_for_status("all", |status| status["destinations"][0]["delivered"] == 2);
+        if is_restored {
+            plant.stop_and_copy("backup", "line.state");
+            // The PLC shows what the backup last saw, so there is no new message.
+            plant.line.plc.set_registers(5, &[0]);
+        } else {
+            plant.agent.take().unwrap().terminate();
+            plant.line.agent.edit("[destinations.mes]", "[destinations.mes]\nclient_id = 'new'");
+        }
+        let published = plant.relay.count(PUBLISH);
+        let _agent = plant.line.agent.start();
+        plant.line.agent.wait_for_status("a connection", |status| status["destinations"][0]["connected"] == true);
+        plant.line.agent.wait_until_drained();
+        assert_eq!(plant.relay.count(PUBLISH), published, "restored: {is_restored}");
+        assert_eq!(numbers(&plant.broker.subscribe("plant/#").wait_for(1), "/data/n"), [2]);
+    }
+}
+
+#[test]
+fn the_backlog_of_a_restored_queue_is_marked_even_after_another_restart() {
+    let mut plant = Plant::new("", IN_ORDER);
+    plant.line.agent.ask("pause").ok();
+    plant.line.count(3);
+    plant.line.wait_for_queues(&[("main", 3)]);
+    plant.stop_and_copy("line.state", "backup");
+    plant.restart_agent();
+    plant.line.agent.ask("resume").ok();
+    assert_eq!(plant.line.wait_for_queues(&[("main", 0)])["destinations"][0]["delivered"], 3);
+    plant.stop_and_copy("backup", "line.state");
+    plant.restart_agent();
+    plant.line.agent.wait_for_status("a connection", |status| status["destinations"][0]["connected"] == true);
+    plant.line.count(1);
+    plant.line.wait_for_queues(&[("main", 4)]);
+    let log = plant.agent.as_ref().unwrap().log();
+    plant.restart_agent();
+    let subscriber = plant.broker.subscribe("plant/#");
+    plant.line.agent.ask("resume").ok();
+    assert_eq!(numbers(&subscriber.wait_for(4), "/redelivery_count"), [1, 1, 1, 0]);
+    assert!(log.contains("restored from a backup"), "{log}");
 }
 
 #[test]
@@ -406,4 +476,27 @@ fn max_inflight_raises_the_window_over_mqtt_3() {
     wait_until("a ping", || plant.relay.count(PINGRESP) > pongs);
     let ids: BTreeSet<_> = plant.relay.seen().iter().filter(|it| it.kind == PUBLISH).map(|it| it.id()).collect();
     assert_eq!(ids.len(), 4);
+}
+
+#[test]
+fn two_agents_that_keep_taking_one_session_from_each_other_lose_nothing() {
+    let broker = Mosquitto::start();
+    let (link, subscriber) = (Link::delayed(broker.port, Duration::from_millis(10)), broker.subscribe("plant/#"));
+    link.cut();
+    let file = with_destination_keys(&format!("{IN_ORDER}{PARALLEL}"), "client_id = 'twin'");
+    let lines = [(); 2].map(|()| Line::new(&format!("mqtt://127.0.0.1:{}", link.port), &file));
+    for line in &lines {
+        let mut agent = line.start();
+        line.count(29);
+        line.wait_for_queues(&[("main", 60)]);
+        agent.terminate();
+    }
+    link.mend();
+    let _agents = lines.each_ref().map(|line| line.agent.start());
+    lines.iter().for_each(|line| line.agent.wait_until_drained());
+    let messages = subscriber.catch_up(&broker, "plant/end");
+    let copies: BTreeSet<_> =
+        messages.iter().map(|it| (it["uuid"].to_string(), it["redelivery_count"].as_u64())).collect();
+    assert_eq!(copies.iter().map(|(uuid, _)| uuid).collect::<BTreeSet<_>>().len(), 120);
+    assert_eq!(copies.len(), messages.len(), "a repeat is not marked");
 }
