@@ -1,6 +1,4 @@
 //! What sources hand over in place of tags, and what is kept of it on the way to becoming messages.
-//!
-//! The fields and variants of these types, in their order, are part of the queue's format.
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,14 +13,12 @@ use crate::message::Message;
 pub const LARGEST: usize = 64 << 20;
 
 /// One file, MQTT message or OPC UA event.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Interchange {
     pub id: Uuid,
     pub origin: Origin,
     /// The time of its documents, unless they tell their own.
-    #[serde(with = "crate::clock::as_numbers")]
     pub time: Timestamp,
-    #[serde(with = "as_bytes")]
     pub bytes: Vec<u8>,
     /// Its true size, if that is past [`LARGEST`]. Then `bytes` is empty.
     pub oversize: Option<u64>,
@@ -46,7 +42,7 @@ impl Interchange {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Origin {
     /// The interchange's time is when the file was last changed.
     File { name: Arc<str> },
@@ -68,7 +64,7 @@ impl Origin {
 }
 
 /// Where a document stands in its interchange. Both count from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
     /// Zero for a fault that is in no one document.
     pub document: u32,
@@ -105,7 +101,7 @@ impl fmt::Display for Stage {
 }
 
 /// Why an interchange or a document went no further.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
     pub stage: Stage,
     pub position: Option<Position>,
@@ -139,7 +135,7 @@ impl fmt::Display for Failure {
 }
 
 /// What waits for an operator: suspended, or in doubt if it failed at [`Stage::Duplicates`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SetAside {
     /// The interchange's id, or a lone document's own.
     pub uuid: Uuid,
@@ -148,14 +144,13 @@ pub struct SetAside {
 }
 
 /// One firing of a notification, as a join gets it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Part {
     pub uuid: Uuid,
     pub join: Arc<str>,
     pub notification: Arc<str>,
     /// Empty if it was null.
     pub activation: String,
-    #[serde(with = "crate::clock::as_numbers")]
     pub time: Timestamp,
     /// The outputs, as a JSON object.
     pub data: String,
@@ -164,7 +159,7 @@ pub struct Part {
 }
 
 /// What a firing makes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Made {
     Message(Message),
     Part(Part),
@@ -180,7 +175,7 @@ impl Made {
 }
 
 /// What became of one document, as far as that can be told without the queue.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     /// With an `id`, this holds only if the history lacks that id.
     Taken {
@@ -203,16 +198,3 @@ impl Outcome {
 
 /// A source's own durable state: a row to write, or with `None` to forget. It is opaque to the queue.
 pub type Note = (String, Option<Vec<u8>>);
-
-/// Stores bytes in one piece, where serde would take them one by one.
-pub mod as_bytes {
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    pub fn serialize<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_bytes(bytes)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
-        <&[u8]>::deserialize(from).map(Vec::from)
-    }
-}

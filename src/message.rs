@@ -1,6 +1,4 @@
 //! A message as a notification makes it. Dispatch adds what belongs to delivery.
-//!
-//! The fields of these types, in their order, are part of the queue's format.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -13,13 +11,12 @@ pub const DEFAULT_PRIORITY: u8 = 4;
 /// Messages of this priority may use the last tenth of the queue.
 pub const TOP_PRIORITY: u8 = 9;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     pub uuid: Uuid,
     pub notification: Arc<str>,
     /// The name of the destination assignment: NAME in `send.NAME`.
     pub assignment: Arc<str>,
-    #[serde(with = "crate::clock::as_numbers")]
     pub time: Timestamp,
     pub priority: u8,
     pub route: Route,
@@ -38,6 +35,34 @@ impl Message {
 
     pub fn is_republished(&self) -> bool {
         *self.assignment == *Self::REPUBLISHED
+    }
+
+    /// The `notification` of a stand-in for a message that damage to the queue has destroyed. It is never sent.
+    const LOST: &str = "$damaged";
+
+    pub fn lost(uuid: Uuid, time: Timestamp, destination: Arc<str>) -> Self {
+        let route = Route { destination, topic: "".into(), qos: Qos::ExactlyOnce, retain: false, eoio: None };
+        Self::plain(uuid, Self::LOST.into(), time, route, "{}".into())
+    }
+
+    pub fn is_lost(&self) -> bool {
+        *self.notification == *Self::LOST
+    }
+
+    /// A message that the agent itself makes, with `content` as its `data`.
+    pub fn plain(uuid: Uuid, notification: Arc<str>, time: Timestamp, route: Route, content: String) -> Self {
+        Self {
+            uuid,
+            notification,
+            assignment: route.destination.clone(),
+            time,
+            priority: DEFAULT_PRIORITY,
+            route,
+            form: Form::Envelope,
+            content,
+            fields: Vec::new(),
+            variables: Vec::new(),
+        }
     }
 }
 
@@ -59,7 +84,7 @@ pub enum Qos {
     ExactlyOnce = 2,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Form {
     /// The payload is the envelope, with `content` as its `data`.
     Envelope,

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use super::control::SOCKET;
 use super::stopped::Stopped;
 use super::{Reply, Request, Settings, Tapped};
-use crate::queue::{Access, Error, Folder};
+use crate::clock::Now;
+use crate::queue::{Access, Error, Folder, Salvaged};
 
 /// How long to wait for a lock, or for an agent that is repairing its queue.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -44,16 +45,37 @@ pub struct Client<'a> {
     load: Box<dyn Fn() -> Option<Arc<Settings>> + 'a>,
     patience: Duration,
     way: Option<Way>,
+    on_damage: OnDamage,
+}
+
+/// What a request that changes nothing does about a stopped agent's damaged queue.
+#[derive(Clone, Copy)]
+enum OnDamage {
+    Fail,
+    /// Reads what is left, after calling this with what is lost.
+    ReadRemains(fn(Salvaged)),
 }
 
 impl<'a> Client<'a> {
     pub fn new(name: Arc<str>, state_dir: &Path, load: impl Fn() -> Option<Arc<Settings>> + 'a) -> Self {
-        Self { name, state_dir: state_dir.into(), load: Box::new(load), patience: PATIENCE, way: None }
+        Self {
+            name,
+            state_dir: state_dir.into(),
+            load: Box::new(load),
+            patience: PATIENCE,
+            way: None,
+            on_damage: OnDamage::Fail,
+        }
     }
 
     /// Gives up on a lock or an answer after this long.
     pub fn with_patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
+    }
+
+    /// Lets messages be read from a stopped agent's damaged queue. `warn` is told what is lost.
+    pub fn reading_remains(self, warn: fn(Salvaged)) -> Self {
+        Self { on_damage: OnDamage::ReadRemains(warn), ..self }
     }
 
     pub fn is_running(&self) -> bool {
@@ -73,9 +95,11 @@ impl<'a> Client<'a> {
         let access = if request.changes_nothing() { Access::Read } else { Access::Write };
         let started = Instant::now();
         loop {
-            let outcome = match self.connect(access).map_err(AskError::NotDone)? {
-                Way::Queue(stopped, ..) => stopped.ask(request.clone()).map_err(Broken::Queue),
-                Way::Socket(stream) => exchange(stream, request),
+            let outcome = match self.connect(access) {
+                Ok(Way::Queue(stopped, ..)) => stopped.ask(request.clone()).map_err(Broken::Queue),
+                Ok(Way::Socket(stream)) => exchange(stream, request),
+                Err(cause) if access == Access::Read => Err(Broken::Queue(cause)),
+                Err(cause) => return Err(AskError::NotDone(self.explain(&cause))),
             };
             let broken = match outcome {
                 Ok(Reply::Refused(reason)) => return Err(AskError::NotDone(reason)),
@@ -90,6 +114,13 @@ impl<'a> Client<'a> {
                 Broken::Answer(cause) => {
                     format!("the agent's answer is not understood ({cause}); restart it after an upgrade")
                 }
+                Broken::Queue(Error::Damaged(_))
+                    if access == Access::Read
+                        && let OnDamage::ReadRemains(warn) = std::mem::replace(&mut self.on_damage, OnDamage::Fail) =>
+                {
+                    warn(self.open_remains().map_err(|cause| AskError::NotDone(self.explain(&cause)))?);
+                    continue;
+                }
                 // A commit that fails may be on disk all the same.
                 Broken::Queue(cause) => self.explain(&cause),
             };
@@ -103,7 +134,9 @@ impl<'a> Client<'a> {
 
     /// Ends when the agent stops.
     pub fn tap(&mut self) -> Result<impl Iterator<Item = Tapped> + use<>, String> {
-        self.connect(Access::Read)?;
+        if let Err(cause) = self.connect(Access::Read) {
+            return Err(self.explain(&cause));
+        }
         let Some(Way::Socket(mut stream)) = self.way.take() else { return Err("the agent is not running".into()) };
         send(&mut stream, &Request::Tap)
             .and_then(|()| stream.get_ref().set_read_timeout(None))
@@ -111,10 +144,10 @@ impl<'a> Client<'a> {
         Ok(stream.lines().map_while(|line| serde_json::from_str(&line.ok()?).ok()))
     }
 
-    fn connect(&mut self, access: Access) -> Result<&mut Way, String> {
+    fn connect(&mut self, access: Access) -> Result<&mut Way, Error> {
         let way =
             self.way.take().filter(|way| !matches!(way, Way::Queue(_, Access::Read, _)) || access == Access::Read);
-        let way = way.map_or_else(|| self.find_way(access), Ok).map_err(|cause| self.explain(&cause))?;
+        let way = way.map_or_else(|| self.find_way(access), Ok)?;
         Ok(self.way.insert(way))
     }
 
@@ -142,12 +175,26 @@ impl<'a> Client<'a> {
         Err(io::Error::other("another command is using it").into())
     }
 
+    fn open_remains(&mut self) -> Result<Salvaged, Error> {
+        let folder = Folder::open(&self.state_dir)?;
+        if !folder.try_lock(Access::Read)? {
+            return Err(io::Error::other("another process is using it").into());
+        }
+        let (queue, salvaged) = folder.open_remains(Now::read().wall)?;
+        let stopped = Stopped::new(&self.name, queue, (self.load)().as_deref(), Access::Read);
+        self.way = Some(Way::Queue(Box::new(stopped), Access::Read, None));
+        Ok(salvaged)
+    }
+
     fn explain(&self, error: &Error) -> String {
         let advice = match error {
             Error::Io(cause) if cause.kind() == ErrorKind::PermissionDenied => {
                 "; run this as root, or as the agent's user"
             }
             Error::Io(cause) if cause.kind() == ErrorKind::NotFound => "; the agent has never run",
+            Error::Damaged(_) => {
+                "; the agent repairs it when it starts, and `plantpost queue export` saves what can be read"
+            }
             _ => "",
         };
         format!("the queue in {} cannot be used: {error}{advice}", self.state_dir.display())

@@ -221,7 +221,7 @@ impl Desk {
             None if reader == Some(Reader::Inbox) => self.inbox.ask(&self.dispatch).map(Reading::Documents),
             None => sweep.map(Reading::Sweep),
         };
-        Job { changes, stored: self.dispatch.stored(), pages: self.dispatch.page_requests(), reading }
+        Job { changes, pages: self.dispatch.page_requests(), reading }
     }
 
     fn next_reader(&mut self, sweeps: bool) -> Option<Reader> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::control::{self, Input};
 use super::driver::{Driver, Exit};
@@ -22,6 +22,8 @@ use crate::queue::{self, Access, Folder, Watch};
 use crate::system;
 
 const TICK: Duration = Duration::from_secs(1);
+/// A disk that damages the queue more often than this while one agent runs is failing.
+const MOST_SALVAGES: u32 = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -137,6 +139,7 @@ impl Host<'_> {
     }
 
     async fn supervise(&mut self) -> Result<(), Error> {
+        let mut salvages = 0;
         loop {
             let cause = match self.run_once().await? {
                 Exit::Stopped => break,
@@ -147,7 +150,10 @@ impl Host<'_> {
             if let Some(Err(displaced)) = self.watch.as_ref().map(Watch::check) {
                 return Err(Error::Other(self.trouble_with(&displaced)));
             }
-            if !self.ride_out(&cause).await? {
+            if matches!(cause, queue::Error::Damaged(_)) && salvages < MOST_SALVAGES {
+                salvages += 1;
+                self.salvage(&cause).await?;
+            } else if !self.ride_out(&cause).await? {
                 break;
             }
         }
@@ -182,6 +188,34 @@ impl Host<'_> {
         self.unrecorded_losses = core.dispatch().unrecorded_losses();
         self.tap = core.tap;
         Ok(exit)
+    }
+
+    async fn salvage(&mut self, cause: &queue::Error) -> Result<(), Error> {
+        let trouble = self.trouble_with(cause);
+        error!("{trouble}. Saving what can be read");
+        self.announce_start();
+        // The queue is about to get a new file.
+        self.watch = None;
+        let folder = self.folder.clone();
+        let mut salvaging = tokio::task::spawn_blocking(move || folder.salvage(Now::read().wall));
+        let outcome = loop {
+            tokio::select! {
+                outcome = &mut salvaging => break outcome.map_err(|cause| Error::Other(cause.to_string()))?,
+                () = tokio::time::sleep(TICK) => systemd::alive(|| trouble.clone()),
+            }
+        };
+        match outcome {
+            Ok((salvaged, None)) => warn!("{salvaged}. It is repaired; have the disk checked"),
+            Ok((salvaged, Some(old))) => error!("{salvaged}. The damaged file is kept as {}", old.display()),
+            Err(ruined @ queue::Error::Ruined(_)) => return Err(Error::GaveUp(self.trouble_with(&ruined))),
+            Err(cause) => {
+                return Err(Error::GaveUp(format!(
+                    "{trouble}, and no repaired copy can be made: {cause}. It has been left untouched, and \
+                     `plantpost queue export` saves what can be read"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn announce_start(&mut self) {

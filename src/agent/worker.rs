@@ -40,12 +40,14 @@ impl Worker {
             loop {
                 let result = match queued.recv_timeout(LOOK_EVERY) {
                     Ok(work) => carry_out(&mut store, &watch, work),
-                    Err(RecvTimeoutError::Timeout) if let Err(displaced) = watch.check() => Err(displaced),
+                    Err(RecvTimeoutError::Timeout) if let Err(displaced) = check(&watch) => Err(displaced),
                     Err(RecvTimeoutError::Timeout) => continue,
                     Err(RecvTimeoutError::Disconnected) => break,
                 };
                 _ = report.blocking_send(result);
             }
+            // If this fails, the log still holds every commit.
+            _ = watch.check_contents().and_then(|()| store.close());
         })?;
         Ok(Self { work, results, thread, busy_since: None })
     }
@@ -80,5 +82,9 @@ fn carry_out(store: &mut Store, watch: &Watch, work: Work) -> Result<Outcome, Er
         Work::Compact => store.compact().map(|()| Outcome::Compacted)?,
         Work::Load => Outcome::Loaded(store.load()?.into()),
     };
-    watch.check().map(|()| outcome)
+    check(watch).map(|()| outcome)
+}
+
+fn check(watch: &Watch) -> Result<(), Error> {
+    watch.check().and_then(|()| watch.check_log())
 }

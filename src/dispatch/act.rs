@@ -174,6 +174,9 @@ impl Dispatch {
             _ if self.is_in_pipeline(key) => {
                 return Err("it is on its way to the main queue".into());
             }
+            (Verb::Retry | Verb::Resubmit | Verb::Reroute, _) if old.message.is_lost() => {
+                return Err("damage to the queue has destroyed it, so it can only be skipped or deleted".into());
+            }
             (Verb::Resubmit, false) if let Some(kept) = &old.kept => {
                 self.resubmit_kept(key, &old, kept, file)?;
                 // A whole interchange may fail again in pieces, each with a new uuid.

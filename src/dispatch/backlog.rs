@@ -165,9 +165,7 @@ impl Backlog {
     pub fn stream_mut(&mut self, route: &Route) -> Option<&mut Stream> {
         let index = self.stream_index(route).unwrap_or(self.ledger.streams.len());
         if index == self.ledger.streams.len() {
-            let (group, destination, id) = (route.eoio.clone()?, route.destination.clone(), self.random.u64(..));
-            let stream = Stream { group, destination, id, last_seq: 0, queued: 0, highest_sent: 0, halted_by: None };
-            self.ledger.streams.push(stream);
+            self.ledger.streams.push(Stream::new(route.eoio.clone()?, route.destination.clone(), self.random.u64(..)));
         }
         self.ledger_mut().streams.get_mut(index)
     }

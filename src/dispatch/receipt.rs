@@ -157,7 +157,7 @@ impl Dispatch {
         let outlet = self.outlet_of(&entry.record.message)?;
         let timeout = self.outlets[outlet].destination.receipts.as_ref()?.timeout;
         let stream = self.backlog.stream(&entry.record.message.route)?;
-        let confirmed = self.confirmations.is_confirmed(stream, entry.record.seq);
+        let confirmed = self.confirmations.is_confirmed(stream, entry.record.seq) && !entry.record.message.is_lost();
         let is_answered = entry.record.seq > stream.highest_sent && !self.confirmations.awaits_answer(stream);
         let stands_still = stream.halted_by.is_some() || !self.outlets[outlet].is_online() || self.stopping;
         let lane = self.backlog.lane_mut(id)?;

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::Dispatch;
 use crate::document::{Interchange, Note, Part, SetAside, Stage};
 use crate::expr::fields::follow;
-use crate::message::{self, DEFAULT_PRIORITY, Form, Message, Qos, Route};
+use crate::message::{self, Message, Qos, Route};
 use crate::queue::{Age, Change, Kept, Key, LaneId, LaneKind, LaneState, Name, Position, Record, Room, Shelf};
 use crate::value::Value;
 
@@ -87,11 +87,6 @@ fn corrected(part: &Part, file: &[u8]) -> Result<Part, String> {
     }
 }
 
-fn index_row(key: Key, record: &Record) -> Option<Name> {
-    let Kept::Part { part, .. } = record.kept.as_deref()? else { return None };
-    Some(Name::parts(&part.join, &part.notification, &part.activation).at(record.created, key.position))
-}
-
 impl Dispatch {
     /// The time on the queue's clock.
     pub fn age(&self) -> Age {
@@ -140,7 +135,11 @@ impl Dispatch {
         };
         let nowhere =
             Route { destination: "".into(), topic: "".into(), qos: Qos::AtMostOnce, retain: false, eoio: None };
-        let record = Record::new(plain(uuid, owner, time, nowhere, String::new()), self.next_position(), self.age());
+        let record = Record::new(
+            Message::plain(uuid, owner.clone(), time, nowhere, String::new()),
+            self.next_position(),
+            self.age(),
+        );
         Record { kept: Some(kept.into()), last_error: reason.map(Into::into), ..record }
     }
 
@@ -148,7 +147,7 @@ impl Dispatch {
         let position = self.next_position();
         self.backlog.shelve(shelf, record.clone());
         let lane = self.shelved(shelf, &record.message.notification).map_or(position, |(lane, _)| lane);
-        if let Some(row) = index_row(Key { lane, position }, record).filter(|_| shelf == Shelf::Waiting) {
+        if let Some(row) = record.index_row(position).filter(|_| shelf == Shelf::Waiting) {
             self.backlog.push_change(Change::Index(row, Some(lane)));
         }
         Key { lane, position }
@@ -156,7 +155,7 @@ impl Dispatch {
 
     /// Removes any record, with its row in the index if it has one.
     pub fn unshelve(&mut self, key: Key, record: &Record) {
-        if let Some(row) = index_row(key, record).filter(|_| self.shelf_of(key) == Some(Shelf::Waiting)) {
+        if let Some(row) = record.index_row(key.position).filter(|_| self.shelf_of(key) == Some(Shelf::Waiting)) {
             self.backlog.push_change(Change::Index(row, None));
         }
         self.backlog.remove(key, record);
@@ -256,21 +255,6 @@ impl Dispatch {
     /// A message for an `errors_to` topic.
     pub(super) fn error_message(&mut self, route: Route, data: &serde_json::Value) -> Message {
         let uuid = message::new_uuid(self.wall(), &mut self.backlog.random);
-        plain(uuid, &"$errors".into(), self.wall(), route, data.to_string())
-    }
-}
-
-fn plain(uuid: Uuid, notification: &Arc<str>, time: Timestamp, route: Route, content: String) -> Message {
-    Message {
-        uuid,
-        notification: notification.clone(),
-        assignment: route.destination.clone(),
-        time,
-        priority: DEFAULT_PRIORITY,
-        route,
-        form: Form::Envelope,
-        content,
-        fields: Vec::new(),
-        variables: Vec::new(),
+        Message::plain(uuid, "$errors".into(), self.wall(), route, data.to_string())
     }
 }

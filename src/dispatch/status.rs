@@ -185,6 +185,9 @@ impl Dispatch {
         if let Some(hold) = self.backlog.ledger().holds.get(&record.message.notification) {
             return (lane.is_eoio() || *hold != Hold::Paused).then(|| (describe(hold), RESUME));
         }
+        if record.message.is_lost() {
+            return Some((record.last_error.as_deref()?.into(), "run `plantpost queue skip AGENT UUID` to go on"));
+        }
         if route.qos > outlet.highest_qos() {
             return Some((Refusal::no_such_qos(outlet.highest_qos() as u8).text, REROUTE));
         }

@@ -33,8 +33,6 @@ pub enum Change {
 #[derive(Debug, Default)]
 pub struct Job {
     pub changes: Vec<Change>,
-    /// What the queue holds after the changes, by [`Record::size`].
-    pub stored: u64,
     /// More messages for the heads of lanes.
     pub pages: Vec<PageRequest>,
     /// One at most, because whoever asked may change what was read, and a second would then be stale.

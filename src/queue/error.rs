@@ -1,4 +1,4 @@
-//! What can go wrong with the queue's file, divided by what the caller does next.
+//! What can go wrong with the queue's files, divided by what the caller does next.
 
 use std::io;
 
@@ -10,14 +10,43 @@ pub enum Error {
     /// Open the queue again, later.
     #[error("{0}")]
     Io(#[from] io::Error),
+    /// Salvage it.
+    #[error("it is damaged ({0})")]
+    Damaged(#[from] Damage),
     /// Stop, and leave the file as it is.
-    #[error("it is damaged ({0}). It has been left untouched: restore it, or move it away to start an empty queue")]
-    Damaged(String),
+    #[error(
+        "it is damaged ({0}), and nothing in it can be read. It has been left untouched: restore it, or move it away \
+         to start an empty queue"
+    )]
+    Ruined(Damage),
     #[error("it has format {0}, and this plantpost reads formats up to {VERSION}. Install the newer plantpost again")]
     Newer(u32),
     /// Save the file, unless it has come back meanwhile.
     #[error("it {0}")]
     Displaced(Displacement),
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Damage {
+    #[error("the file is cut short")]
+    CutShort,
+    #[error("the disk cannot read a part of it")]
+    Unreadable,
+    #[error("the start of the file is not valid")]
+    Head,
+    #[error("the file holds no queue")]
+    NoQueue,
+    #[error("a page is not valid")]
+    Page,
+    #[error("a row is not valid")]
+    Row,
+    #[error("a row is missing")]
+    MissingRow,
+    #[error("commits are missing from queue.log, or that file is missing")]
+    Log,
+    /// In redb's own words.
+    #[error("{0}")]
+    Other(String),
 }
 
 impl Error {
@@ -30,6 +59,12 @@ impl Error {
     }
 }
 
+impl From<redb::BackendError> for Error {
+    fn from(error: redb::BackendError) -> Self {
+        Self::Io(error.into())
+    }
+}
+
 impl From<redb::Error> for Error {
     fn from(error: redb::Error) -> Self {
         match error {
@@ -37,11 +72,11 @@ impl From<redb::Error> for Error {
             redb::Error::Io(cause)
                 if matches!(cause.kind(), io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof) =>
             {
-                Self::Damaged(cause.to_string())
+                Damage::Other(cause.to_string()).into()
             }
             redb::Error::Io(cause) => Self::Io(cause),
             redb::Error::PreviousIo => Self::Io(io::Error::other(error)),
-            other => Self::Damaged(other.to_string()),
+            other => Damage::Other(other.to_string()).into(),
         }
     }
 }

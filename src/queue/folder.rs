@@ -1,19 +1,13 @@
-//! The state directory: its lock, the queue's file, and the reserve that lets delivery go on on a full disk.
+//! The state directory: its lock, the names of its files, and the reserve that lets delivery go on on a full disk.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-
-use redb::backends::{FileBackend, InMemoryBackend};
-
-use super::staged::Staged;
-use super::{Error, Saved, Store, Watch};
-use crate::system;
 
 const QUEUE: &str = "queue.redb";
+const LOG: &str = "queue.log";
 const RESERVE: &str = "queue.reserve";
 const RESERVE_SIZE: u64 = 4 << 20;
 /// With less free space than this the disk counts as full, and with less than twice this as nearly full.
@@ -65,6 +59,15 @@ impl Folder {
         self.path.join(QUEUE)
     }
 
+    pub(super) fn log_path(&self) -> PathBuf {
+        self.path.join(LOG)
+    }
+
+    /// A name for a queue that is put aside, such as `queue.damaged-20270101T000000Z.redb`.
+    pub(super) fn aside_path(&self, why: &str, now: jiff::Timestamp) -> PathBuf {
+        self.path.join(format!("queue.{why}-{}.redb", now.strftime("%Y%m%dT%H%M%SZ")))
+    }
+
     /// A short path to a file in the directory, however long the directory's own path is.
     pub fn short_path(&self, name: &str) -> PathBuf {
         format!("/proc/self/fd/{}/{name}", self.handle.as_raw_fd()).into()
@@ -79,65 +82,12 @@ impl Folder {
         }
     }
 
-    /// Makes an empty queue if there is none. It gets its name only once it is whole.
-    pub fn create_queue(&self) -> Result<(), Error> {
-        if fs::exists(self.queue_path())? {
-            return Ok(());
-        }
-        let draft = self.path.join("queue.new");
-        let file = private().create(true).truncate(true).open(&draft)?;
-        drop(Store::create(FileBackend::new(file), system::seed())?);
-        fs::rename(&draft, self.queue_path())?;
-        Ok(self.sync()?)
-    }
-
     /// Makes the names in the directory durable.
     pub(super) fn sync(&self) -> io::Result<()> {
         self.handle.sync_all()?;
         // The directory may be new too. A sandbox may hide its parent.
         let _ = File::open(self.path.join("..")).and_then(|parent| parent.sync_all());
         Ok(())
-    }
-
-    /// A queue that has not been made yet reads as empty.
-    pub fn open_queue(&self, access: Access) -> Result<(Store, Saved), Error> {
-        match self.open_file(access) {
-            Err(Error::Io(cause)) if cause.kind() == io::ErrorKind::NotFound && access == Access::Read => {
-                Self::no_queue()
-            }
-            opened => opened.map(|(store, saved, _)| (store, saved)),
-        }
-    }
-
-    /// Opens the queue for an agent. `before` is its watch from the last time, if it has had the queue open.
-    pub fn open_watched(self: Arc<Self>, before: Option<Watch>) -> Result<(Store, Saved, Watch), Error> {
-        match &before {
-            Some(watch) => watch.check()?,
-            None => self.create_queue()?,
-        }
-        let opened = self.open_file(Access::Write);
-        // An attempt that fails may have written to the file too.
-        before.inspect(|watch| watch.staged.remember_header());
-        opened.map(|(store, saved, staged)| (store, saved, Watch { folder: self, staged }))
-    }
-
-    fn open_file(&self, access: Access) -> Result<(Store, Saved, Staged), Error> {
-        let file = private().write(access == Access::Write).open(self.queue_path())?;
-        if file.metadata()?.len() == 0 {
-            return Err(Error::Damaged("the file is empty".into()));
-        }
-        let staged = Staged::new(file)?;
-        let store = Store::open(staged.clone())?;
-        let saved = store.load()?;
-        if access == Access::Write {
-            staged.let_through()?;
-        }
-        Ok((store, saved, staged))
-    }
-
-    /// An empty queue in memory.
-    pub fn no_queue() -> Result<(Store, Saved), Error> {
-        Ok((Store::create(InMemoryBackend::new(), 0)?, Saved::default()))
     }
 
     /// The space that the queue's file takes on disk.

@@ -1,21 +1,17 @@
 //! The record of which EOIO groups each notification's messages have been queued in.
-//!
-//! The fields of these types, in their order, are part of the queue's format.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use redb::ReadableTable;
-use serde::{Deserialize, Serialize};
-
-use super::store::{Rows, records};
-use super::{Error, Position, QueueName, Saved, format};
+use super::format::{Frozen, key, v2};
+use super::storage::Rows;
+use super::{Error, Position, QueueName, Saved, load, records};
 
 /// By notification and destination, oldest first. New messages extend the last.
 pub type Groups = BTreeMap<(Arc<str>, Arc<str>), Vec<Run>>;
 
 /// Messages that were queued one after another in the same group.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Run {
     /// `None` for messages that are not EOIO.
     pub group: Option<Arc<str>>,
@@ -25,8 +21,8 @@ pub struct Run {
 
 /// Call it once the ledger and the lanes are loaded.
 pub(super) fn load(rows: &Rows, saved: &Saved) -> Result<Groups, Error> {
-    let Some(row) = rows.get(&[format::GROUPS][..])? else { return survey(rows, saved) };
-    let mut groups: Groups = format::decode(row.value())?;
+    let Some(stored) = load::one::<v2::Groups>(rows, key::GROUPS)? else { return survey(rows, saved) };
+    let mut groups: Groups = stored.thaw();
     // The row is written when a run begins, and not as it grows.
     for run in groups.values_mut().filter_map(|runs| runs.last_mut()) {
         run.last = saved.ledger.next_position.saturating_sub(1);
@@ -38,7 +34,7 @@ pub(super) fn load(rows: &Rows, saved: &Saved) -> Result<Groups, Error> {
 fn survey(rows: &Rows, saved: &Saved) -> Result<Groups, Error> {
     let mut groups = Groups::new();
     for (lane, _) in saved.lanes.iter().filter(|(_, lane)| lane.kind.queue() == QueueName::Main) {
-        for (position, record) in records(rows, *lane, 0)?.map_while(Result::ok) {
+        for (position, record) in records::in_lane(rows, *lane, 0)?.map_while(Result::ok) {
             let (notification, route) = (&record.message.notification, &record.message.route);
             let runs = groups.entry((notification.clone(), route.destination.clone())).or_default();
             match runs.iter_mut().find(|run| run.group == route.eoio) {

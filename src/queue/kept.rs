@@ -1,18 +1,16 @@
 //! What a record holds when it is no message yet, and the rows by which documents are looked up.
 //!
-//! The fields and variants of [`Kept`], in their order, and the keys here are part of the queue's format.
+//! The keys here are part of the queue's format.
 
-use redb::ReadableTable as _;
-use serde::{Deserialize, Serialize};
-
-use super::store::{Rows, page};
-use super::{Age, Error, Key, LaneId, Page, PageRequest, Record, format};
+use super::format::{Bytes, key};
+use super::storage::Rows;
+use super::{Age, Error, Key, Page, PageRequest, Record, records};
 use crate::document::{Outcome, Part, SetAside};
 
 /// One step through the marks looks at no more than this.
 const MARKS_IN_A_STEP: usize = 4000;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Kept {
     SetAside(SetAside),
     /// `used` says that a part which its join keeps has gone into a record.
@@ -42,16 +40,16 @@ pub struct Name(pub(super) Vec<u8>);
 impl Name {
     /// A document's id in the history of its source.
     pub fn document(source: &str, id: &str) -> Self {
-        Self::new(format::MARK, &["source", source], id)
+        Self::new(key::MARK, &["source", source], id)
     }
 
     /// An activation for which an `only_one` join has fired.
     pub fn fired(join: &str, activation: &str) -> Self {
-        Self::new(format::MARK, &["join", join], activation)
+        Self::new(key::MARK, &["join", join], activation)
     }
 
     pub fn parts(join: &str, notification: &str, activation: &str) -> Self {
-        Self::new(format::PART, &[join, notification], activation)
+        Self::new(key::PART, &[join, notification], activation)
     }
 
     /// No name is the start of another. Short text stands as it is, so serial numbers that count up share a page.
@@ -123,7 +121,7 @@ pub struct OldMarks {
 impl Query {
     pub(super) fn run(self, rows: &Rows) -> Result<Answer, Error> {
         Ok(match self {
-            Self::Page(request) => Answer::Page(page(rows, request, 0)?),
+            Self::Page(request) => Answer::Page(records::page(rows, request, 0)?),
             Self::Lookup { marks, parts } => Answer::Lookup {
                 marks: marks.into_iter().filter_map(|name| mark(rows, name).transpose()).collect::<Result<_, _>>()?,
                 parts: parts.into_iter().map(|request| request.run(rows)).collect::<Result<_, _>>()?,
@@ -135,36 +133,34 @@ impl Query {
 }
 
 fn mark(rows: &Rows, name: Name) -> Result<Option<(Name, Age)>, Error> {
-    let until = rows.get(&name.0[..])?.map(|row| format::decode(row.value())).transpose()?;
+    let until = rows.get(&name.0)?.map(|row| row.decode()).transpose()?;
     Ok(until.map(|until| (name, until)))
 }
 
 impl PartsRequest {
     fn run(self, rows: &Rows) -> Result<(Name, Vec<(Key, Record)>), Error> {
-        let (first, last, mut found) = (self.name.at(self.since, 0), self.name.at(Age::MAX, u64::MAX), Vec::new());
-        for row in rows.range(&first.0[..]..=&last.0[..])?.take(self.most) {
-            let (index, lane) = row?;
-            let key = Key { lane: format::decode::<LaneId>(lane.value())?, position: format::number(index.value())? };
-            let record = rows.get(&format::record_key(key)[..])?;
-            let record = record.ok_or_else(|| Error::Damaged("a waiting part is missing".into()))?;
-            found.push((key, format::decode(record.value())?));
+        let mut found = Vec::new();
+        for row in rows.range(&self.name.at(self.since, 0).0, self.name.0.len())?.take(self.most) {
+            let row = row?;
+            let key = Key { lane: row.decode()?, position: key::number(row.key())? };
+            found.push((key, records::get(rows, key)?));
         }
         Ok((self.name, found))
     }
 }
 
 fn old_marks(rows: &Rows, age: Age, from: Option<Name>) -> Result<OldMarks, Error> {
-    let from = from.map_or(vec![format::MARK], |name| name.0);
+    let from = from.map_or(vec![key::MARK], |name| name.0);
     let mut old = OldMarks { names: Vec::new(), looked_at: 0, soonest: Age::MAX, next: None };
-    for row in rows.range(&from[..]..&[format::MARK + 1][..])? {
-        let (key, row) = row?;
+    for row in rows.range(&from, 1)? {
+        let row = row?;
         if old.looked_at == MARKS_IN_A_STEP {
-            old.next = Some(Name(key.value().into()));
+            old.next = Some(Name(row.key().into()));
             break;
         }
         old.looked_at += 1;
-        match format::decode::<Age>(row.value())? {
-            until if until <= age => old.names.push(Name(key.value().into())),
+        match row.decode::<Age>()? {
+            until if until <= age => old.names.push(Name(row.key().into())),
             until => old.soonest = old.soonest.min(until),
         }
     }
@@ -172,11 +168,11 @@ fn old_marks(rows: &Rows, age: Age, from: Option<Name>) -> Result<OldMarks, Erro
 }
 
 fn notes(rows: &Rows, source: &str) -> Result<Vec<(String, Vec<u8>)>, Error> {
-    let [first, end] = [0, 1].map(|end| [&[format::NOTE], source.as_bytes(), &[end]].concat());
+    let prefix = key::owned(key::NOTE, source, "");
     let mut notes = Vec::new();
-    for row in rows.range(&first[..]..&end[..])? {
-        let (key, row) = row?;
-        notes.push((format::text(&key.value()[first.len() - 1..])?.into(), format::decode(row.value())?));
+    for row in rows.with_prefix(&prefix)? {
+        let row = row?;
+        notes.push((key::text(&row.key()[prefix.len() - 1..])?.into(), row.decode::<Bytes>()?.0));
     }
     Ok(notes)
 }

@@ -1,13 +1,11 @@
 //! A message in the queue, and the lanes that messages stand in.
-//!
-//! The fields and variants of these types, in their order, are part of the queue's format.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Kept;
+use super::{Kept, Name};
 use crate::message::Message;
 
 /// Rises with everything that is put into any lane, so it orders the whole queue.
@@ -27,7 +25,7 @@ pub struct Key {
     pub position: Position,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub message: Arc<Message>,
     /// Its first position, which it keeps when it changes lanes.
@@ -69,6 +67,12 @@ impl Record {
         }
     }
 
+    /// The key by which a part of a join is looked up, while it waits at this position.
+    pub fn index_row(&self, position: Position) -> Option<Name> {
+        let Kept::Part { part, .. } = self.kept.as_deref()? else { return None };
+        Some(Name::parts(&part.join, &part.notification, &part.activation).at(self.created, position))
+    }
+
     /// What it counts towards `max_queue_size`. Only a change of the message changes this.
     pub fn size(&self) -> u64 {
         let Message { notification, route, content, fields, variables, .. } = &*self.message;
@@ -80,7 +84,7 @@ impl Record {
 }
 
 /// Messages that leave in the order in which they came, so that only a lane's head is ever in memory.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LaneKind {
     Eoio {
         group: Arc<str>,
@@ -101,7 +105,7 @@ pub enum LaneKind {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shelf {
     Failed,
     /// In the failed queue by an operator's act, and never resent automatically.

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::store::{Rows, records};
-use super::{Error, Key, LaneId, Position, Record};
+use super::storage::Rows;
+use super::{Error, Key, LaneId, Position, Record, records};
 
 /// One step looks at no more than this, so that delivery never waits long for it.
 const MOST_LOOKED_AT: usize = 10_000;
@@ -96,7 +96,7 @@ impl Scan {
         // The next message of each lane, by position, with the rest of that lane.
         let mut fronts = BTreeMap::new();
         for &lane in &self.lanes {
-            let mut rest = records(rows, lane, self.positions.start)?;
+            let mut rest = records::in_lane(rows, lane, self.positions.start)?;
             fronts.extend(rest.next().transpose()?.map(|(position, record)| (position, (lane, record, rest))));
         }
         let (mut found, mut bytes) = (Found::default(), 0);

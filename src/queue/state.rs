@@ -1,6 +1,4 @@
 //! What the queue keeps beside its messages.
-//!
-//! The fields of the serialised types, in their order, are part of the queue's format.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -34,7 +32,7 @@ pub struct Saved {
 /// By stream id, the first `seq` after each start, until the consumer has confirmed it.
 pub type Checkpoints = BTreeMap<u64, BTreeSet<u64>>;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
     pub next_position: Position,
     pub next_entry: u64,
@@ -55,7 +53,7 @@ pub struct Ledger {
 }
 
 /// One EOIO group's messages to one destination.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Stream {
     pub group: Arc<str>,
     pub destination: Arc<str>,
@@ -68,42 +66,45 @@ pub struct Stream {
     pub halted_by: Option<u64>,
 }
 
+impl Stream {
+    pub fn new(group: Arc<str>, destination: Arc<str>, id: u64) -> Self {
+        Self { group, destination, id, last_seq: 0, queued: 0, highest_sent: 0, halted_by: None }
+    }
+}
+
 /// Why a notification's messages are not being delivered.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Hold {
     Paused,
     Suspended { destination: Arc<str>, reason: Arc<str> },
 }
 
 /// The message whose retries ran out and stopped the agent.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
     pub key: Key,
     pub reason: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LaneState {
     pub kind: LaneKind,
     pub count: u64,
     pub bytes: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SavedSession {
     /// The URL, protocol and client id that it belongs to.
     pub identity: String,
     pub established: bool,
     pub exchanges: Vec<SavedExchange>,
-    /// This field and the next have a row of their own, which format 1 lacks.
-    #[serde(skip)]
     pub markers: SavedMarkers,
     /// Messages that were born before this may have been delivered by a later state of the queue.
-    #[serde(skip)]
     pub repeats_before: Position,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SavedExchange {
     pub id: PacketId,
     pub qos: Qos,

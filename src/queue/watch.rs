@@ -46,12 +46,29 @@ pub enum Rescued {
 pub struct Watch {
     pub(super) folder: Arc<Folder>,
     pub(super) staged: Staged,
+    pub(super) log: Option<Arc<File>>,
 }
 
 impl Watch {
     /// Call it after a commit, and before anything is acknowledged on the strength of it.
     pub fn check(&self) -> Result<(), Error> {
         self.displacement().map_or(Ok(()), |what| Err(Error::Displaced(what)))
+    }
+
+    /// Like [`Watch::check`], for the log. Closing the store makes the log needless, and opening it makes a new one.
+    pub fn check_log(&self) -> Result<(), Error> {
+        match self.lost_log() {
+            Some(_) => Err(io::Error::other("queue.log was deleted or moved").into()),
+            None => Ok(()),
+        }
+    }
+
+    /// The open log, if it no longer has its name.
+    pub(super) fn lost_log(&self) -> Option<&Arc<File>> {
+        let (log, named) = (self.log.as_ref()?, fs::metadata(self.folder.log_path()));
+        let ours = log.metadata().ok()?;
+        let is_lost = named.map_or_else(|cause| cause.kind() == ErrorKind::NotFound, |named| !is_same(&named, &ours));
+        is_lost.then_some(log)
     }
 
     /// Call it before a commit, which would otherwise damage what another program has put there.
@@ -96,9 +113,16 @@ impl Watch {
         let folder = Folder::create(self.folder.path())?;
         let has_lock = !self.is_in_new_directory() || folder.try_lock(Access::Write)?;
         let draft = folder.path().join("queue.rescuing");
-        let beside = folder.path().join(format!("queue.rescued-{}.redb", now.strftime("%Y%m%dT%H%M%SZ")));
+        let beside = folder.aside_path("rescued", now);
+        // The log matters only if the store could not be closed.
+        if let Some(log) = self.lost_log() {
+            copy(log, &beside.with_extension("log"))?;
+        }
         copy(self.staged.file(), &draft).inspect_err(|_| _ = fs::remove_file(&draft))?;
         let rescued = if has_lock && rename_unless_taken(&draft, &folder.queue_path()).is_ok() {
+            if self.lost_log().is_some() {
+                fs::rename(beside.with_extension("log"), folder.log_path())?;
+            }
             Rescued::InPlace
         } else {
             fs::rename(&draft, &beside)?;

@@ -1,93 +1,44 @@
-//! Carries one commit's changes out on the table.
-//!
-//! Messages mostly come at the tail of a lane and go at its head, and redb does each many times faster for a
-//! run of rows than for one row at a time.
+//! Turns changes into the rows of a commit.
 
-use std::ops::Bound;
+use std::collections::BTreeMap;
 
-use redb::ReadableTable;
-use serde::Serialize;
+use super::format::{self, Bytes, Frozen, key, v1, v2};
+use super::storage::{Commit, Rows};
+use super::{Change, Error, Stream, records};
 
-use super::format::{self, key, record_key};
-use super::{Change, Error, Key, Position, Record, triggers};
-
-/// Removals this near to each other are made in one pass, which also visits the rows between them.
-const NEAR: Position = 64;
-
-pub type Table<'a> = redb::Table<'a, &'static [u8], &'static [u8]>;
-
-pub fn write(rows: &mut Table<'_>, changes: &[Change]) -> Result<(), Error> {
-    let (mut records, mut states) = (Vec::new(), Vec::new());
+/// `streams` are those that the rows hold. They are brought up to date.
+pub fn commit(rows: &Rows, changes: &[Change], streams: &mut Vec<Stream>) -> Result<Commit, Error> {
+    let mut commit = Commit::default();
+    // Only the last change to each record counts.
+    let mut records = BTreeMap::new();
     for change in changes {
         match change {
-            Change::Record(at, record) => records.push((*at, record.as_ref())),
-            Change::Trigger(state) => states.push(state),
-            Change::Lane(id, lane) => put(rows, &key(format::LANE, &[&id.to_be_bytes()]), lane.as_ref())?,
-            Change::Ledger(ledger) => put(rows, &[format::LEDGER], Some(ledger))?,
-            Change::Checkpoints(checkpoints) => put(rows, &[format::CHECKPOINTS], Some(checkpoints))?,
-            Change::Groups(groups) => put(rows, &[format::GROUPS], Some(groups))?,
+            Change::Record(at, record) => drop(records.insert(*at, record.as_ref())),
+            Change::Lane(id, lane) => commit.set(key::numbered(key::LANE, *id), lane.as_ref().map(v1::Lane::freeze)),
+            Change::Ledger(ledger) => {
+                format::put_ledger(&mut commit, ledger, streams);
+                streams.clone_from(&ledger.streams);
+            }
+            Change::Checkpoints(witnesses) => commit.put([key::WITNESSES], &v2::Witnesses::freeze(witnesses)),
+            Change::Groups(groups) => commit.put([key::GROUPS], &v2::Groups::freeze(groups)),
             Change::Session(to, session) => {
-                put(rows, &key(format::SESSION, &[to.as_bytes()]), session.as_ref())?;
-                let marks = session.as_ref().map(|it| (&it.markers, it.repeats_before));
-                put(rows, &key(format::SESSION, &[to.as_bytes(), b"\0"]), marks.as_ref())?;
+                commit.set(key::named(key::SESSION, to), session.as_ref().map(v2::Session::freeze));
             }
+            Change::Retained((to, topic), born) => commit.set(key::owned(key::RETAINED, to, topic), *born),
             Change::LastValue((to, topic), record) => {
-                put(rows, &key(format::LAST_VALUE, &[to.as_bytes(), b"\0", topic.as_bytes()]), record.as_ref())?;
+                let whole = record.as_ref().map(|record| (v2::Standing::of(record, 0), v2::Body::of(record)));
+                commit.set(key::owned(key::LAST_VALUE, to, topic), whole);
             }
-            Change::Retained((to, topic), born) => {
-                put(rows, &key(format::RETAINED, &[to.as_bytes(), b"\0", topic.as_bytes()]), born.as_ref())?;
+            Change::Trigger(it) => commit.set(key::named(key::TRIGGER, &it.key), it.state.clone().map(Bytes)),
+            Change::History(line, entry) => {
+                commit.set(key::numbered(key::HISTORY, *line), entry.as_ref().map(v1::HistoryLine::freeze));
             }
-            Change::Index(name, number) => put(rows, &name.0, number.as_ref())?,
+            Change::Index(name, number) => commit.set(name.0.clone(), *number),
             Change::Note(source, (name, note)) => {
-                put(rows, &key(format::NOTE, &[source.as_bytes(), b"\0", name.as_bytes()]), note.as_ref())?;
+                commit.set(key::owned(key::NOTE, source, name), note.clone().map(Bytes));
             }
-            Change::History(line, entry) => put(rows, &key(format::HISTORY, &[&line.to_be_bytes()]), entry.as_ref())?,
         }
     }
-    triggers::write(rows, &states)?;
-    write_records(rows, records)
-}
-
-/// `None` removes the row.
-pub fn put(rows: &mut Table<'_>, key: &[u8], value: Option<&impl Serialize>) -> Result<(), Error> {
-    let Some(value) = value else { return Ok(rows.remove(key).map(drop)?) };
-    let mut row = Vec::with_capacity(128);
-    format::encode(value, &mut row);
-    Ok(rows.insert(key, &row[..]).map(drop)?)
-}
-
-fn write_records(rows: &mut Table<'_>, mut records: Vec<(Key, Option<&Record>)>) -> Result<(), Error> {
-    // Only the last change to each message counts.
-    records.reverse();
-    records.sort_by_key(|(at, _)| *at);
-    records.dedup_by_key(|(at, _)| *at);
-    let removed: Vec<Key> = records.iter().filter(|(_, record)| record.is_none()).map(|(at, _)| *at).collect();
-    for run in removed.chunk_by(|a, b| a.lane == b.lane && b.position - a.position <= NEAR) {
-        remove(rows, run)?;
-    }
-    let stored: Vec<(Key, &Record)> = records.iter().filter_map(|(at, record)| Some((*at, (*record)?))).collect();
-    let mut row = Vec::new();
-    stored.chunk_by(|a, b| a.0.lane == b.0.lane).try_for_each(|lane| store(rows, lane, &mut row))
-}
-
-fn remove(rows: &mut Table<'_>, run: &[Key]) -> Result<(), Error> {
-    let [first, last] = [run[0], run[run.len() - 1]].map(record_key);
-    let goes = |key: &[u8]| format::number(key).is_ok_and(|at| run.binary_search_by_key(&at, |it| it.position).is_ok());
-    Ok(rows.retain_in(&first[..]..=&last[..], |key, _| !goes(key))?)
-}
-
-fn store(rows: &mut Table<'_>, lane: &[(Key, &Record)], row: &mut Vec<u8>) -> Result<(), Error> {
-    let [first, end] = [lane[0].0, Key { position: Position::MAX, ..lane[0].0 }].map(record_key);
-    let tail = rows.range(&first[..]..=&end[..])?.next_back().transpose()?;
-    let tail = tail.map(|(key, _)| format::number(key.value())).transpose()?;
-    let (within, beyond) = lane.split_at(lane.partition_point(|(at, _)| Some(at.position) <= tail));
-    for (at, record) in within {
-        put(rows, &record_key(*at), Some(record))?;
-    }
-    let mut cursor = rows.upper_bound_mut(Bound::Included(&end[..]))?;
-    for (at, record) in beyond {
-        format::encode(record, row);
-        cursor.insert_before(&record_key(*at)[..], &row[..])?;
-    }
-    Ok(cursor.close()?)
+    records::write(rows, &records, &mut commit)?;
+    Ok(commit)
 }

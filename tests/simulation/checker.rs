@@ -22,6 +22,7 @@ pub use restore::Contents;
 pub const SITUATIONS: &[&str] = &[
     "a lost CONNACK that said the session was gone",
     "a broker with which markers do not work",
+    "an act that followed a message",
     "a retained message that is sent again",
     "a repeat that the broker holds",
     "a failed commit that was durable",

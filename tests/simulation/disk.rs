@@ -1,12 +1,15 @@
-//! A disk that forgets or tears whatever was not synced, and fails when told to.
+//! A disk with the queue's two files. It forgets or tears whatever was not synced, and fails when told to.
 
 use std::io::{Error, ErrorKind};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
+use plantpost::queue::{self, Saved, Store};
 use redb::{BackendError, StorageBackend};
 
 const SECTOR: usize = 512;
+const TABLE: usize = 0;
+const LOG: usize = 1;
 
 #[derive(Clone, Debug, Default)]
 pub struct Disk {
@@ -18,12 +21,25 @@ pub struct Disk {
 #[derive(Debug, Default)]
 pub struct State {
     life: u64,
-    cached: Vec<u8>,
-    durable: Vec<u8>,
-    unsynced: Vec<Write>,
+    files: [Contents; 2],
     /// This many more operations succeed.
     pub countdown: Option<u32>,
     pub full: bool,
+    /// The queue has reported damage, so the next start salvages it.
+    pub is_damaged: bool,
+}
+
+#[derive(Debug, Default)]
+struct Contents {
+    cached: Vec<u8>,
+    durable: Vec<u8>,
+    unsynced: Vec<Write>,
+}
+
+#[derive(Debug)]
+struct File {
+    disk: Disk,
+    index: usize,
 }
 
 #[derive(Debug)]
@@ -55,6 +71,47 @@ fn resize(file: &mut Vec<u8>, length: usize) {
 }
 
 impl Disk {
+    /// The log is short, so that it often wraps around and fills.
+    pub fn with_queue(random: &mut Rng) -> Self {
+        let mut disk = Self::default();
+        disk.replace([Vec::new(), vec![0; 4096 * [3, 8, 40][random.usize(..3)]]]);
+        drop(Store::create(disk.file(TABLE), random.u64(..)).unwrap());
+        disk
+    }
+
+    fn file(&self, index: usize) -> queue::File {
+        queue::File::new(File { disk: self.clone(), index })
+    }
+
+    /// Opens the queue as an agent does.
+    pub fn open(&mut self, random: &mut Rng) -> Result<(Store, Saved), queue::Error> {
+        if self.state().is_damaged {
+            self.salvage(random)?;
+        }
+        let mut store = Store::open(self.file(TABLE), &self.file(LOG))?;
+        let saved = store.load()?;
+        store.start_log(self.file(LOG), random.u64(..))?;
+        Ok((store, saved))
+    }
+
+    fn salvage(&mut self, random: &mut Rng) -> Result<(), queue::Error> {
+        let new = Self::default();
+        let (store, salvaged) =
+            queue::salvage(&self.file(TABLE), &self.file(LOG), new.file(TABLE), random.u64(..), Default::default())?;
+        assert!(salvaged.is_whole(), "after one flipped bit, {salvaged}");
+        drop(store);
+        let ([table, _], [_, log]) = (new.files(), self.files());
+        self.replace([table, vec![0; log.len()]]);
+        Ok(())
+    }
+
+    /// Call it for each error of the queue.
+    pub fn note(&self, error: &queue::Error, has_flipped_bit: bool) {
+        let is_damage = matches!(error, queue::Error::Damaged(_));
+        assert!(error.may_pass() || is_damage && has_flipped_bit, "{error}");
+        self.state().is_damaged |= is_damage;
+    }
+
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
     }
@@ -68,27 +125,41 @@ impl Disk {
 
     pub fn cut_power(&mut self, random: &mut Rng) {
         self.kill();
-        let state = &mut *self.state();
-        let luck = [0.0, 0.5, 0.95, 1.0][random.usize(..4)];
-        for write in state.unsynced.drain(..) {
-            write.apply(&mut state.durable, || random.f64() < luck);
+        for file in &mut self.state().files {
+            let luck = [0.0, 0.5, 0.95, 1.0][random.usize(..4)];
+            for write in file.unsynced.drain(..) {
+                write.apply(&mut file.durable, || random.f64() < luck);
+            }
+            file.cached.clone_from(&file.durable);
         }
-        state.cached.clone_from(&state.durable);
     }
 
-    pub fn file(&self) -> Vec<u8> {
-        self.state().cached.clone()
+    /// It prefers bytes that are not zero, since most of the others mean nothing.
+    pub fn flip_bit(&mut self, random: &mut Rng) {
+        let mut files = self.files();
+        let file = &mut files[usize::from(random.u8(..4) == 0)];
+        let places = std::iter::repeat_with(|| random.usize(..file.len())).take(50).collect::<Vec<_>>();
+        let place = places.iter().find(|place| file[**place] != 0).unwrap_or(&places[0]);
+        file[*place] ^= 1 << random.u8(..8);
+        self.replace(files);
     }
 
-    /// Call it while no process has the file open.
-    pub fn replace(&mut self, file: Vec<u8>) {
+    pub fn files(&self) -> [Vec<u8>; 2] {
+        self.state().files.each_ref().map(|file| file.cached.clone())
+    }
+
+    /// Call it while no process has the files open.
+    pub fn replace(&mut self, files: [Vec<u8>; 2]) {
         let mut state = self.state();
-        (state.cached, state.durable, state.unsynced) = (file.clone(), file, Vec::new());
+        state.files = files.map(|bytes| Contents { cached: bytes.clone(), durable: bytes, unsynced: Vec::new() });
+        state.is_damaged = false;
     }
+}
 
+impl File {
     fn operate(&self) -> Result<MutexGuard<'_, State>, Error> {
-        let mut state = self.state();
-        if state.life != self.life || state.countdown == Some(0) {
+        let mut state = self.disk.state();
+        if state.life != self.disk.life || state.countdown == Some(0) {
             return Err(Error::other("the disk has failed"));
         }
         state.countdown = state.countdown.map(|left| left - 1);
@@ -96,24 +167,25 @@ impl Disk {
     }
 
     fn change(&self, write: Write) -> Result<(), BackendError> {
-        let mut state = self.operate()?;
-        if state.full && matches!(write, Write::Length(length) if length > state.cached.len()) {
+        let state = &mut *self.operate()?;
+        let file = &mut state.files[self.index];
+        if state.full && matches!(write, Write::Length(length) if length > file.cached.len()) {
             return Err(Error::from(ErrorKind::StorageFull).into());
         }
-        write.apply(&mut state.cached, || true);
-        state.unsynced.push(write);
+        write.apply(&mut file.cached, || true);
+        file.unsynced.push(write);
         Ok(())
     }
 }
 
-impl StorageBackend for Disk {
+impl StorageBackend for File {
     fn len(&self) -> Result<u64, BackendError> {
-        Ok(self.operate()?.cached.len() as u64)
+        Ok(self.operate()?.files[self.index].cached.len() as u64)
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
         let state = self.operate()?;
-        let bytes = state.cached.get(offset as usize..offset as usize + out.len());
+        let bytes = state.files[self.index].cached.get(offset as usize..offset as usize + out.len());
         out.copy_from_slice(bytes.ok_or(Error::from(ErrorKind::UnexpectedEof))?);
         Ok(())
     }
@@ -127,8 +199,8 @@ impl StorageBackend for Disk {
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        let state = &mut *self.operate()?;
-        state.unsynced.drain(..).for_each(|write| write.apply(&mut state.durable, || true));
+        let file = &mut self.operate()?.files[self.index];
+        file.unsynced.drain(..).for_each(|write| write.apply(&mut file.durable, || true));
         Ok(())
     }
 }

@@ -94,8 +94,8 @@ fn interchanges(random: &mut Rng) -> Vec<(Vec<Json>, bool)> {
 
 impl<'a> Plant<'a> {
     fn new(seed: u64, tally: &'a mut Tally) -> Self {
-        let (mut random, disk) = (Rng::with_seed(seed), Disk::default());
-        drop(Store::create(disk.clone(), seed).unwrap());
+        let mut random = Rng::with_seed(seed);
+        let disk = Disk::with_queue(&mut random);
         let expires = random.bool();
         let text = AGENT.replace("EXPIRY", if expires { "3s" } else { "1d" });
         let text = text.replace("INTERVAL", ["0s", "0s", "100ms"][random.usize(..3)]);
@@ -168,7 +168,8 @@ impl<'a> Plant<'a> {
     }
 
     fn start(&mut self) {
-        let Ok((saved, store)) = Store::open(self.disk.clone()).and_then(|store| Ok((store.load()?, store))) else {
+        let opened = self.disk.open(&mut self.random).inspect_err(|error| self.disk.note(error, false));
+        let Ok((store, saved)) = opened else {
             return self.end_agent("a failed start");
         };
         if !saved.ledger.unsealed.is_empty() {

@@ -72,6 +72,11 @@ impl World<'_> {
             self.disk.cut_power(&mut self.random);
             self.links.iter_mut().for_each(|link| link.cut(&mut self.random));
         }
+        if !self.has_flipped_bit && self.random.u8(..4) == 0 {
+            self.has_flipped_bit = true;
+            self.disk.flip_bit(&mut self.random);
+            self.checker.tally.fault("a flipped bit");
+        }
         // The plant goes on while the agent is down.
         (0..self.random.u8(..12)).for_each(|_| self.step_plant());
         self.now = self.now.after(Duration::from_millis(self.random.u64(..3000)));

@@ -15,6 +15,7 @@ macro_rules! trace {
 mod broker;
 mod checker;
 mod consumer;
+mod damage;
 mod disk;
 mod documents;
 mod faults;
@@ -23,6 +24,7 @@ mod operator;
 mod plant;
 mod restore;
 mod scenario;
+mod upgrade;
 mod wire;
 mod world;
 

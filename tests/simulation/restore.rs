@@ -7,7 +7,7 @@ use crate::world::World;
 
 #[derive(Clone)]
 pub struct Backup {
-    file: Vec<u8>,
+    files: [Vec<u8>; 2],
     contents: Contents,
     made: Now,
     has_jumped: bool,
@@ -18,8 +18,8 @@ impl World<'_> {
     pub fn back_up(&mut self) {
         if self.failed_commit.is_none() {
             trace!("a backup is made");
-            let (file, contents) = (self.disk.file(), self.checker.contents());
-            self.backup = Some(Backup { file, contents, made: self.now, has_jumped: self.has_jumped });
+            let (files, contents) = (self.disk.files(), self.checker.contents());
+            self.backup = Some(Backup { files, contents, made: self.now, has_jumped: self.has_jumped });
         }
     }
 
@@ -47,11 +47,11 @@ impl World<'_> {
     }
 
     pub fn restore(&mut self) -> &'static str {
-        if let Some(Backup { file, contents, made, has_jumped }) = self.backup.clone() {
+        if let Some(Backup { files, contents, made, has_jumped }) = self.backup.clone() {
             self.end_agent();
             self.links.iter_mut().for_each(|link| link.cut(&mut self.random));
             self.brokers.iter_mut().for_each(|broker| broker.meet_restored_agent(&mut self.checker));
-            self.disk.replace(file);
+            self.disk.replace(files);
             self.failed_commit = None;
             self.has_jumped |= has_jumped || made.after(self.now.mono - made.mono).wall != self.now.wall;
             self.plc.wait_for_agent();

@@ -50,14 +50,15 @@ pub struct World<'a> {
     unrecorded_losses: Vec<Arc<str>>,
     /// The wall clock has jumped since the last commit.
     pub has_jumped: bool,
+    /// A run has one at most, since two in one page would lose data.
+    pub has_flipped_bit: bool,
     commits: u64,
 }
 
 impl<'a> World<'a> {
     pub fn new(seed: u64, tally: &'a mut Tally) -> Self {
         let mut random = Rng::with_seed(seed);
-        let (scenario, disk) = (Scenario::new(&mut random), Disk::default());
-        drop(Store::create(disk.clone(), seed).unwrap());
+        let (scenario, disk) = (Scenario::new(&mut random), Disk::with_queue(&mut random));
         let now = Now { mono: Instant::now(), wall: "2027-01-01T00:00:00Z".parse().unwrap() };
         Self {
             now,
@@ -73,6 +74,7 @@ impl<'a> World<'a> {
             failed_commit: None,
             unrecorded_losses: Vec::new(),
             has_jumped: false,
+            has_flipped_bit: false,
             commits: 0,
             scenario,
             random,
@@ -228,6 +230,8 @@ impl<'a> World<'a> {
             if agent.core.dispatch().fault().is_some() {
                 self.checker.tally.saw("a stop with status 69");
             }
+            // If closing fails, the log still holds every commit.
+            _ = self.agent.take().unwrap().store.close();
             self.end_agent();
         } else if agent.core.is_ready_to_reload() {
             self.finish_reload();
@@ -311,7 +315,7 @@ impl<'a> World<'a> {
                     ledger(&commit).is_none_or(|ledger| (ledger.wall - self.now.wall.as_millisecond()).abs() > 600_000);
             }
             Err(error) => {
-                assert!(error.may_pass(), "{error}");
+                self.disk.note(&error, self.has_flipped_bit);
                 trace!("a job fails: {error}");
                 self.failed_commit = Some(commit).filter(|commit| !commit.changes.is_empty());
                 self.fail();
@@ -329,14 +333,14 @@ impl<'a> World<'a> {
     }
 
     fn start(&mut self) {
-        let opened = Store::open(self.disk.clone()).and_then(|mut store| {
-            let saved = store.load()?;
-            Ok((read_all(&mut store, &saved)?, store, saved))
-        });
+        let opened = self
+            .disk
+            .open(&mut self.random)
+            .and_then(|(mut store, saved)| Ok((read_all(&mut store, &saved)?, store, saved)));
         let (rows, store, saved) = match opened {
             Ok(opened) => opened,
             Err(error) => {
-                assert!(error.may_pass(), "{error}");
+                self.disk.note(&error, self.has_flipped_bit);
                 self.disk.state().full = false;
                 return self.disk.kill();
             }

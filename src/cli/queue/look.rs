@@ -64,7 +64,8 @@ fn each_step(
     with_payloads: bool,
     mut each: impl FnMut(Vec<Listed>) -> Outcome,
 ) -> Result<Option<Position>, Failure> {
-    let (mut client, mut filter) = (operator::client(&select.agent)?, select.filter());
+    let warn = |salvaged| eprintln!("warning: {salvaged}. This is read from a temporary copy");
+    let (mut client, mut filter) = (operator::client(&select.agent)?.reading_remains(warn), select.filter());
     let (mut last, mut has_more) = (None, false);
     for queue in select.queues(&QueueName::ALL) {
         let most = limit.saturating_add(1).min(Selection::STEP);

@@ -18,8 +18,6 @@ mod requests;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
 use super::packet::Incoming;
 use super::{Connection, Loss, Protocol};
 use crate::change::{Commits, Ticket};
@@ -39,8 +37,7 @@ const HANG_UPS: u32 = 3;
 /// How long markers that do not work are left alone. It doubles each time, up to about a day.
 const REST: Duration = Duration::from_secs(600);
 
-/// The fields, in their order, are part of the queue's format.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct SavedMarkers {
     /// The marker that the session must have.
     pub newest: Option<u64>,

@@ -1,6 +1,5 @@
 //! What the computer does to the agent.
 
-use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 use std::process::Command;
@@ -137,34 +136,6 @@ fn while_writes_fail_nothing_is_sent_and_afterwards_nothing_is_lost() {
     agent.wait_for_log("can be written again");
     line.agent.ask("resume").ok();
     assert_eq!(numbers(&subscriber.wait_for(3), "/data/n"), [0, 1, 2]);
-}
-
-#[test]
-fn a_damaged_queue_is_reported_and_left_untouched() {
-    let broker = Mosquitto::stopped("");
-    let line = Line::new(&broker.url(), IN_ORDER);
-    let mut agent = line.start();
-    line.wait_for_queues(&[("main", 1)]);
-    agent.terminate();
-    let path = line.agent.folder().join("line.state/queue.redb");
-    let whole = std::fs::read(&path).unwrap();
-    let mut flipped = whole.clone();
-    for at in (0..whole.len()).filter(|&at| whole[at..].starts_with(b"plant/part")) {
-        flipped[at] ^= 1;
-    }
-    let headless = [&[0; 4096], &whole[4096..]].concat();
-    let scrambled = [&whole[..4096], &vec![0xA5; whole.len() - 4096][..]].concat();
-    for damaged in [Vec::new(), b"not a queue".to_vec(), whole[..8192].to_vec(), flipped, headless, scrambled] {
-        std::fs::write(&path, &damaged).unwrap();
-        let (run, status) = (line.agent.ask("run"), line.agent.ask("status"));
-        assert!(
-            run.status == 69 && run.err.contains("damaged") && status.err.contains("damaged"),
-            "{run:?} {status:?}"
-        );
-        assert!(std::fs::read(&path).unwrap() == damaged);
-    }
-    std::fs::File::create(&path).unwrap().write_all_at(&whole, 0).unwrap();
-    assert_eq!(line.agent.list("main").len(), 1);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Delivery to a real broker.
 
 mod blocking;
+mod damage;
 mod forgetting;
 mod host;
 mod kills;

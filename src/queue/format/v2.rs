@@ -1,0 +1,78 @@
+//! The stored types that format 2 adds.
+//!
+//! A record is now two rows. Its *body* is written once. Its *standing* is small, and is all that is written again
+//! when the record changes or moves to another lane, such as the journal.
+
+use serde::{Deserialize, Serialize};
+
+use super::frozen::{Frozen, Shared, Text, frozen};
+use super::v1::{Exchange, Kept, Message};
+use crate::{mqtt, queue};
+
+#[derive(Serialize, Deserialize)]
+pub struct Body {
+    message: Shared<Message>,
+    kept: Option<Shared<Kept>>,
+}
+
+impl Body {
+    pub fn of(record: &queue::Record) -> Self {
+        Self { message: Frozen::freeze(&record.message), kept: Frozen::freeze(&record.kept) }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Standing {
+    /// The number in the key of its body.
+    pub body: u64,
+    pub born: u64,
+    pub seq: u64,
+    created: u64,
+    entered: u64,
+    first_failed: Option<u64>,
+    attempts: u32,
+    redeliveries: u32,
+    in_doubt: bool,
+    last_error: Option<Text>,
+}
+
+impl Standing {
+    pub fn of(record: &queue::Record, body: u64) -> Self {
+        let queue::Record { born, seq, created, entered, first_failed, attempts, redeliveries, in_doubt, .. } = *record;
+        let last_error = record.last_error.clone();
+        Self { body, born, seq, created, entered, first_failed, attempts, redeliveries, in_doubt, last_error }
+    }
+
+    pub fn with(self, body: Body) -> queue::Record {
+        queue::Record {
+            message: body.message.thaw(),
+            kept: body.kept.thaw(),
+            born: self.born,
+            seq: self.seq,
+            created: self.created,
+            entered: self.entered,
+            first_failed: self.first_failed,
+            attempts: self.attempts,
+            redeliveries: self.redeliveries,
+            in_doubt: self.in_doubt,
+            last_error: self.last_error,
+        }
+    }
+}
+
+/// For each stream's id, some of its `seq`.
+pub type Witnesses = Vec<(u64, Vec<u64>)>;
+/// By notification and destination.
+pub type Groups = Vec<((Text, Text), Vec<Run>)>;
+
+frozen! {
+    struct Session for queue::SavedSession {
+        identity: String,
+        established: bool,
+        exchanges: Vec<Exchange>,
+        markers: Markers,
+        repeats_before: u64,
+    }
+    struct Markers for mqtt::SavedMarkers { newest: Option<u64>, others: Vec<u64> }
+    struct Run for queue::Run { group: Option<Text>, last: u64 }
+}

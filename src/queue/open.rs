@@ -1,0 +1,145 @@
+//! Makes, opens and salvages the queue in a state directory.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use redb::backends::FileBackend;
+use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate};
+use rustix::io::Errno;
+
+use super::folder::private;
+use super::staged::Staged;
+use super::{Access, Error, File, Folder, Salvaged, Saved, Store, Watch, salvage};
+use crate::system;
+
+/// Room for 1,024 small commits.
+const LOG_SIZE: u64 = 4 << 20;
+
+fn on_disk(file: fs::File) -> File {
+    File::new(FileBackend::new(file))
+}
+
+impl Folder {
+    /// Makes an empty queue if there is none. It gets its name only once it is whole.
+    pub fn create_queue(&self) -> Result<(), Error> {
+        if fs::exists(self.queue_path())? {
+            return Ok(());
+        }
+        // A queue that was moved away after a crash needs its log.
+        if fs::exists(self.log_path())? {
+            fs::rename(self.log_path(), self.path().join("queue.old.log"))?;
+        }
+        let (draft, file) = self.draft()?;
+        drop(Store::create(file, system::seed())?);
+        fs::rename(draft, self.queue_path())?;
+        Ok(self.sync()?)
+    }
+
+    fn draft(&self) -> Result<(PathBuf, File), Error> {
+        let path = self.path().join("queue.new");
+        let file = private().create(true).truncate(true).open(&path)?;
+        Ok((path, on_disk(file)))
+    }
+
+    /// An empty queue in memory.
+    pub fn no_queue() -> Result<(Store, Saved), Error> {
+        Ok((Store::create(File::in_memory(), 0)?, Saved::default()))
+    }
+
+    /// Opens the queue for a command. One that has not been made yet reads as empty.
+    pub fn open_queue(&self, access: Access) -> Result<(Store, Saved), Error> {
+        match self.open_file(access, &self.read_log()?) {
+            Err(Error::Io(cause)) if cause.kind() == ErrorKind::NotFound && access == Access::Read => Self::no_queue(),
+            opened => opened.map(|(store, saved, _)| (store, saved)),
+        }
+    }
+
+    /// Opens the queue for an agent. `before` is its watch from the last time, if it has had the queue open.
+    pub fn open_watched(self: Arc<Self>, before: Option<Watch>) -> Result<(Store, Saved, Watch), Error> {
+        match &before {
+            Some(watch) => watch.check()?,
+            None => self.create_queue()?,
+        }
+        let old_log = match before.as_ref().and_then(Watch::lost_log) {
+            Some(log) => on_disk(log.try_clone()?),
+            None => self.read_log()?,
+        };
+        let opened = self.open_file(Access::Write, &old_log).and_then(|(mut store, saved, staged)| {
+            let log = self.start_log(&mut store)?.map(Arc::new);
+            Ok((store, saved, Watch { folder: self, staged, log }))
+        });
+        // An attempt that fails may have written to the file too.
+        before.inspect(|watch| watch.staged.remember_header());
+        opened
+    }
+
+    fn open_file(&self, access: Access, log: &File) -> Result<(Store, Saved, Staged), Error> {
+        let staged = Staged::new(private().write(access == Access::Write).open(self.queue_path())?)?;
+        let store = Store::open(File::new(staged.clone()), log)?;
+        let saved = store.load()?;
+        if access == Access::Write {
+            staged.let_through()?;
+        }
+        Ok((store, saved, staged))
+    }
+
+    /// A missing log reads as an empty one.
+    fn read_log(&self) -> Result<File, Error> {
+        match fs::File::open(self.log_path()) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(File::in_memory()),
+            opened => Ok(on_disk(opened?)),
+        }
+    }
+
+    /// On a disk with no room for a log, the agent works without one, so that it can deliver and make room.
+    fn start_log(&self, store: &mut Store) -> Result<Option<fs::File>, Error> {
+        let log = private().create(true).open(self.log_path())?;
+        if log.metadata()?.len() != LOG_SIZE {
+            // Whatever an earlier log held must be safe before this one takes its name for good.
+            store.write_checkpoint()?;
+            match fallocate(&log, FallocateFlags::empty(), 0, LOG_SIZE) {
+                Ok(()) | Err(Errno::OPNOTSUPP) => log.set_len(LOG_SIZE)?,
+                Err(Errno::NOSPC | Errno::DQUOT) => return Ok(log.set_len(0).map(|()| None)?),
+                Err(cause) => return Err(Error::Io(cause.into())),
+            }
+            log.sync_all()?;
+            self.sync()?;
+        }
+        // Reading the log may have left it in large units of the page cache, each of which would be written whole.
+        _ = fadvise(&log, 0, None, Advice::DontNeed);
+        store.start_log(on_disk(log.try_clone()?), system::seed())?;
+        Ok(Some(log))
+    }
+
+    /// Puts a sound queue in place of a damaged one. If anything is lost, the damaged file is kept at the path returned.
+    pub fn salvage(&self, now: Timestamp) -> Result<(Salvaged, Option<PathBuf>), Error> {
+        let (draft, file) = self.draft()?;
+        let (_, salvaged) = self.salvage_into(file, now).inspect_err(|_| _ = fs::remove_file(&draft))?;
+        let kept = (!salvaged.is_whole()).then(|| self.aside_path("damaged", now));
+        if let Some(kept) = &kept {
+            fs::hard_link(self.queue_path(), kept)?;
+        }
+        fs::rename(draft, self.queue_path())?;
+        self.sync()?;
+        // The new file needs no log, and the old one may be missing.
+        _ = match &kept {
+            Some(kept) => fs::rename(self.log_path(), kept.with_extension("log")),
+            None => fs::remove_file(self.log_path()),
+        };
+        Ok((salvaged, kept))
+    }
+
+    /// What can be read of a damaged queue, in a temporary file. It changes nothing in the directory.
+    pub fn open_remains(&self, now: Timestamp) -> Result<((Store, Saved), Salvaged), Error> {
+        let (store, salvaged) = self.salvage_into(on_disk(tempfile::tempfile()?), now)?;
+        let saved = store.load()?;
+        Ok(((store, saved), salvaged))
+    }
+
+    fn salvage_into(&self, to: File, now: Timestamp) -> Result<(Store, Salvaged), Error> {
+        salvage(&on_disk(fs::File::open(self.queue_path())?), &self.read_log()?, to, system::seed(), now)
+    }
+}

@@ -1,0 +1,246 @@
+//! Makes a sound queue from what is left of a damaged one.
+//!
+//! The rows that can be read are copied to a new file. If any were lost, the rest are made to agree again:
+//!
+//! - A lost EOIO message leaves a [stand-in](crate::message::Message::is_lost), which blocks its group until an operator skips it.
+//! - A message that is whole, but whose place is lost, goes to the in-doubt queue.
+//! - If whole commits are lost, any message may have been delivered already and any `seq` used. So each message is
+//!   marked as a redelivery, each stream and session starts anew, and a stand-in blocks each group that has messages.
+
+mod lane;
+mod positions;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::format::v2::Standing;
+use super::format::{self, VERSION, key, v1};
+use super::storage::{self, Checksum, Commit, File, Losses, Storage};
+use super::{Change, Damage, Entry, Error, Key, LaneId, LaneKind, LaneState, Record, Saved, Shelf, Store, load};
+use crate::words;
+use positions::Positions;
+
+/// One commit of the repair looks at no more than this many rows.
+const STEP: usize = 5000;
+
+/// What a salvage has cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Salvaged {
+    pub lost_messages: u64,
+    pub misplaced_messages: u64,
+    /// Some rows of any kind could not be read.
+    pub lost_rows: bool,
+    pub lost_commits: bool,
+}
+
+impl Salvaged {
+    pub fn is_whole(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl std::fmt::Display for Salvaged {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.is_whole() {
+            return f.write_str("the queue was damaged, and nothing in it is lost");
+        }
+        let [lost, misplaced] = [self.lost_messages, self.misplaced_messages].map(|it| words::count(it, "message"));
+        write!(f, "the queue was damaged: {lost} destroyed")?;
+        if self.misplaced_messages > 0 {
+            write!(f, ", and {misplaced} moved to the in-doubt or the suspended queue for want of a place")?;
+        }
+        if self.lost_commits {
+            f.write_str(". Recent commits are missing too, so more may be lost, and every stream starts anew")?;
+        }
+        Ok(())
+    }
+}
+
+/// Fills the empty file `to`, and changes neither `file` nor `log`. `seed` is a random number.
+pub fn salvage(file: &File, log: &File, to: File, seed: u64, now: Timestamp) -> Result<(Store, Salvaged), Error> {
+    let mut storage = Storage::create(to)?;
+    let losses = storage::copy_remains(file, log, &mut storage).map_err(ruined)?;
+    let mut random = fastrand::Rng::with_seed(seed);
+    restore_header(&mut storage, random.u64(..)).map_err(ruined)?;
+    let store = Store::new(storage)?;
+    let saved = load::vitals(store.storage.rows())?;
+    let found = Salvaged { lost_rows: !losses.holes.is_empty(), lost_commits: losses.commits, ..Salvaged::default() };
+    let mut repair = Repair { store, saved, losses, found, used: Positions::default(), random, now };
+    if !found.is_whole() {
+        repair.run()?;
+    }
+    repair.finish()
+}
+
+fn ruined(error: Error) -> Error {
+    if let Error::Damaged(damage) = error { Error::Ruined(damage) } else { error }
+}
+
+fn restore_header(storage: &mut Storage, queue_id: u64) -> Result<(), Error> {
+    if storage.rows().get(&[key::HEADER])?.is_some() {
+        return Ok(());
+    }
+    let some_row = storage.rows().range(&[key::LEDGER], 0)?.next().ok_or(Damage::NoQueue)??;
+    let version = if some_row.checked()?.checksum == Checksum::Value { 1 } else { VERSION };
+    let mut commit = Commit::default();
+    format::put_header(&mut commit, v1::Header { version, queue_id });
+    storage.commit(commit)
+}
+
+struct Repair {
+    store: Store,
+    /// The vital rows, which are committed last.
+    saved: Saved,
+    losses: Losses,
+    found: Salvaged,
+    /// The positions of records, and the numbers of their bodies.
+    used: Positions,
+    random: fastrand::Rng,
+    now: Timestamp,
+}
+
+impl Repair {
+    fn run(&mut self) -> Result<(), Error> {
+        self.remove_rows(key::PART)?;
+        self.saved.lanes = self.survey()?.into_iter().collect();
+        self.shelve_bodies_without_a_place()?;
+        self.saved.ledger.streams.iter_mut().for_each(|stream| stream.queued = 0);
+        for (id, totals) in std::mem::take(&mut self.saved.lanes) {
+            let totals = self.mend_lane(id, &totals)?;
+            self.saved.lanes.push((id, totals));
+        }
+        // Those were missing from their lanes too.
+        self.found.lost_messages = self.found.lost_messages.saturating_sub(self.found.misplaced_messages);
+        self.mend_sessions()?;
+
+        let (rows, ledger) = (self.store.storage.rows(), &mut self.saved.ledger);
+        let marks = rows.with_prefix(&[key::MARK])?.map(|row| Ok(super::Name(row?.key().into()).size()));
+        ledger.marked = marks.sum::<Result<_, Error>>()?;
+        ledger.fault = None;
+        if self.losses.commits {
+            ledger.streams.iter_mut().for_each(|stream| stream.id = self.random.u64(..));
+        }
+        Ok(())
+    }
+
+    /// Notes which positions are in use, and returns every lane that has a row or a record.
+    fn survey(&mut self) -> Result<BTreeMap<LaneId, LaneState>, Error> {
+        let mut lanes: BTreeMap<_, _> = std::mem::take(&mut self.saved.lanes).into_iter().collect();
+        let rows = self.store.storage.rows();
+        for row in rows.with_prefix(&[key::RECORD])? {
+            let row = row?;
+            self.used.insert(key::number(row.key())?);
+            self.used.extend(super::records::standing(&row)?.map(|standing| standing.body));
+            // Nothing tells which lane this was, so an operator must decide about its records.
+            let id = key::number(&row.key()[..9])?;
+            let kind = || LaneKind::Shelved { shelf: Shelf::InDoubt, notification: format!("$lane-{id}").into() };
+            lanes.entry(id).or_insert_with(|| LaneState { kind: kind(), count: 0, bytes: 0 });
+        }
+        let mut highest = self.used.highest().max(lanes.keys().last().copied());
+        for row in rows.with_prefix(&[key::BODY])? {
+            highest = highest.max(Some(key::number(row?.key())?));
+        }
+        let next = &mut self.saved.ledger.next_position;
+        *next = (*next).max(highest.map_or(0, |highest| highest + 1));
+        Ok(lanes)
+    }
+
+    fn remove_rows(&mut self, letter: u8) -> Result<(), Error> {
+        loop {
+            let mut commit = Commit::default();
+            for row in self.store.storage.rows().with_prefix(&[letter])?.take(STEP) {
+                commit.remove(row?.key());
+            }
+            if commit.rows.is_empty() {
+                return Ok(());
+            }
+            self.store.storage.commit(commit)?;
+        }
+    }
+
+    fn shelve_bodies_without_a_place(&mut self) -> Result<(), Error> {
+        let (mut from, end) = (0, self.saved.ledger.next_position);
+        while from < end {
+            let (mut changes, mut commit, mut bodies) = (Vec::new(), Commit::default(), Vec::new());
+            let rows = self.store.storage.rows().range(&key::numbered(key::BODY, from), 1)?;
+            from = end;
+            for (count, row) in rows.enumerate() {
+                let row = row?;
+                let number = key::number(row.key())?;
+                if count == STEP || number >= end {
+                    from = number;
+                    break;
+                } else if !self.used.contains(number) {
+                    commit.remove(row.key());
+                    bodies.push(Record { born: number, ..Standing::default().with(row.decode()?) });
+                }
+            }
+            for record in bodies {
+                let shelf = if record.kept.is_some() { Shelf::Suspended } else { Shelf::InDoubt };
+                let reason = "damage to the queue has lost this message's place; it may have been delivered";
+                changes.push(self.shelve(shelf, Record { redeliveries: 1, last_error: Some(reason.into()), ..record }));
+                self.found.misplaced_messages += 1;
+            }
+            if !changes.is_empty() {
+                self.store.commit(&changes)?;
+                self.store.storage.commit(commit)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn shelve(&mut self, shelf: Shelf, record: Record) -> Change {
+        let (lanes, ledger) = (&mut self.saved.lanes, &mut self.saved.ledger);
+        let position = ledger.next_position;
+        ledger.next_position += 1;
+        let kind = LaneKind::Shelved { shelf, notification: record.message.notification.clone() };
+        let index = lanes.iter().position(|(_, lane)| lane.kind == kind).unwrap_or(lanes.len());
+        if index == lanes.len() {
+            lanes.push((position, LaneState { kind, count: 0, bytes: 0 }));
+        }
+        let (lane, totals) = &mut lanes[index];
+        totals.count += 1;
+        totals.bytes += record.size();
+        Change::Record(
+            Key { lane: *lane, position },
+            Some(Record { created: ledger.age, entered: ledger.age, ..record }),
+        )
+    }
+
+    /// A session whose exchanges no longer match the messages is given up, which leaves those messages in doubt.
+    fn mend_sessions(&mut self) -> Result<(), Error> {
+        for session in self.saved.sessions.values_mut() {
+            let mut is_sound = !self.losses.commits;
+            for exchange in &mut session.exchanges {
+                let mut members = Vec::new();
+                for &position in exchange.members.iter() {
+                    match super::records::get(self.store.storage.rows(), Key { lane: exchange.lane, position }) {
+                        Ok(record) if !record.message.is_lost() => members.push(position),
+                        Ok(_) | Err(Error::Damaged(_)) => is_sound = false,
+                        Err(other) => return Err(other),
+                    }
+                }
+                exchange.members = members.into();
+            }
+            if !is_sound {
+                // No destination has this identity.
+                session.identity.clear();
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<(Store, Salvaged), Error> {
+        let Saved { mut ledger, lanes, sessions, .. } = self.saved;
+        let what = format!("{}{}", if self.found.is_whole() { "" } else { "gap: " }, self.found);
+        let line = Entry { time: self.now, who: "agent".into(), what, count: self.found.lost_messages, reason: None };
+        let mut changes = vec![Change::History(ledger.next_entry, Some(line))];
+        ledger.next_entry += 1;
+        changes.push(Change::Ledger(ledger));
+        changes.extend(lanes.into_iter().map(|(id, lane)| Change::Lane(id, Some(lane).filter(|lane| lane.count > 0))));
+        changes.extend(sessions.into_iter().map(|(to, session)| Change::Session(to, Some(session))));
+        self.store.commit(&changes)?;
+        Ok((self.store, self.found))
+    }
+}
