@@ -21,7 +21,11 @@ pub mod pipeline;
 
 pub mod notification;
 
-pub mod dispatch;
+pub mod delivery;
+
+pub mod sink;
+
+pub mod backlog;
 
 pub mod queue;
 

@@ -1,4 +1,4 @@
-//! A message as a notification makes it. Dispatch adds what belongs to delivery.
+//! A message as a notification makes it. Delivery adds what belongs to delivery.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -37,11 +37,18 @@ impl Message {
         *self.assignment == *Self::REPUBLISHED
     }
 
+    /// The `notification` of a report for an `errors_to` topic.
+    pub const ERRORS: &str = "$errors";
+
+    pub fn is_error_report(&self) -> bool {
+        *self.notification == *Self::ERRORS
+    }
+
     /// The `notification` of a stand-in for a message that damage to the queue has destroyed. It is never sent.
     const LOST: &str = "$damaged";
 
     pub fn lost(uuid: Uuid, time: Timestamp, destination: Arc<str>) -> Self {
-        let route = Route { destination, topic: "".into(), qos: Qos::ExactlyOnce, retain: false, eoio: None };
+        let route = Route::to(destination, "".into());
         Self::plain(uuid, Self::LOST.into(), time, route, "{}".into())
     }
 
@@ -69,12 +76,40 @@ impl Message {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Route {
     pub destination: Arc<str>,
-    /// May be empty or too long. Dispatch refuses such a message and names the cause.
+    /// May be empty or too long. Its sink refuses such a message and names the cause.
     pub topic: Arc<str>,
     pub qos: Qos,
     pub retain: bool,
     /// The EOIO group of an EOIO message. The agent's own group has the empty name.
     pub eoio: Option<Arc<str>>,
+}
+
+/// The parts of a route that only some kinds of destination use, as operators see them.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RouteOptions {
+    pub qos: u8,
+    pub retain: bool,
+}
+
+impl Route {
+    /// A non-EOIO route with the safest options.
+    pub fn to(destination: Arc<str>, topic: Arc<str>) -> Self {
+        Self { destination, topic, qos: Qos::ExactlyOnce, retain: false, eoio: None }
+    }
+
+    /// For a record that is no message yet.
+    pub fn nowhere() -> Self {
+        Self { qos: Qos::AtMostOnce, ..Self::to("".into(), "".into()) }
+    }
+
+    pub fn options(&self) -> RouteOptions {
+        RouteOptions { qos: self.qos as u8, retain: self.retain }
+    }
+
+    /// Whether the receiver keeps the last message that it gets on this route, so that an older one must not follow it.
+    pub fn keeps_latest(&self) -> bool {
+        self.retain
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

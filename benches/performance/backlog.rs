@@ -1,11 +1,8 @@
 //! Gives a stopped agent a backlog, as an outage would have.
 
-use std::sync::Arc;
-
 use plantpost::agent::Desk;
 use plantpost::clock::Now;
 use plantpost::config;
-use plantpost::dispatch::Dispatch;
 use plantpost::message::{DEFAULT_PRIORITY, Form, Message, Qos, Route, new_uuid};
 use plantpost::queue::{Access, Folder};
 
@@ -31,7 +28,7 @@ pub fn fill(agent: &Agent, count: usize) {
     folder.create_queue().unwrap();
     let (mut store, saved) = folder.open_queue(Access::Write).unwrap();
     let (now, mut random) = (Now::read(), fastrand::Rng::new());
-    let mut desk = Desk::new(settings.name.clone(), Dispatch::new(Arc::new(settings.dispatch), saved, 1, now), None);
+    let mut desk = Desk::new(settings.name.clone(), Some(&settings), saved, 1, now);
     let mut model = Message {
         uuid: new_uuid(now.wall, &mut random),
         notification: "part".into(),
@@ -48,7 +45,7 @@ pub fn fill(agent: &Agent, count: usize) {
     let fill = "x".repeat(PAYLOAD - if model.route.eoio.is_some() { 207 } else { 168 });
     for n in 0..count {
         let (uuid, content) = (new_uuid(now.wall, &mut random), format!(r#"{{"n":{n},"fill":"{fill}"}}"#));
-        desk.dispatch.enqueue(Message { uuid, content, ..model.clone() });
+        desk.backlog.enqueue(Message { uuid, content, ..model.clone() });
         if (n + 1) % BATCH == 0 || n + 1 == count {
             let done = store.run(desk.begin_job()).unwrap();
             desk.finish_job(done);

@@ -10,18 +10,19 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use tracing::{error, info};
 
-use super::desk::Setup;
 use super::pace::Pace;
 use super::tap::{Sample, Tap};
 use super::{Desk, Settings, SourceStatus, State, Status};
+use crate::backlog::{Backlog, Lanes};
 use crate::catalog::SourceIndex;
 use crate::change::Ticket;
 use crate::clock::Now;
-use crate::dispatch::{Author, Dispatch, Reach};
+use crate::delivery::{self, Author, ClaimHorizon, Stranded};
 use crate::event::Acknowledge;
 use crate::inbox::{Work, Worked};
 use crate::notification::{Intake, Notifier};
 use crate::queue::{Change, Done, Job, Room, Saved};
+use crate::sink::{ResourceMonitor, Sink};
 use crate::source::Report;
 use crate::value::Quality;
 
@@ -34,6 +35,24 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 enum Held {
     Acknowledge(SourceIndex, Acknowledge),
     Barrier(oneshot::Sender<()>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Running,
+    /// The notifier is left alone, so that its state on disk is its last.
+    Reloading,
+    Stopping,
+}
+
+/// What waits for the next job, beside the changes themselves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Need {
+    None,
+    /// A read, or an effect that waits for a commit. It must not wait for more changes, but obeys `commit_interval`.
+    Ordinary,
+    /// An operator, or a backlog that could otherwise never drain. `commit_interval` gives way to these.
+    Urgent,
 }
 
 pub struct Core {
@@ -49,25 +68,21 @@ pub struct Core {
     pace: Pace,
     /// When the changes that are gathered will be committed, if they wait for that.
     commit_due: Option<Instant>,
-    stopping: bool,
-    /// The notifier is left alone, so that its state on disk is its last.
-    reloading: bool,
+    phase: Phase,
     seeds: fastrand::Rng,
     now: Now,
 }
 
 impl Core {
     /// Fails if messages are queued for a destination that the settings lack.
-    pub fn new(settings: Arc<Settings>, mut saved: Saved, seed: u64, now: Now) -> Result<Self, String> {
+    pub fn new(settings: Arc<Settings>, mut saved: Saved, seed: u64, now: Now) -> Result<Self, Stranded> {
         let mut seeds = fastrand::Rng::with_seed(seed);
         let notifier = Notifier::new(settings.rules.clone(), std::mem::take(&mut saved.triggers), seeds.u64(..), now);
-        let queue_id = saved.queue_id;
-        let mut dispatch = Dispatch::new(Arc::new(settings.dispatch.clone()), saved, seeds.u64(..), now);
-        dispatch.check_destinations(&settings.dispatch)?;
-        dispatch.start();
-        let setup = Setup { settings: &settings, queue_id, seed: seeds.u64(..) };
+        let mut desk = Desk::new(settings.name.clone(), Some(&settings), saved, seeds.u64(..), now);
+        Stranded::check(&settings.delivery, &desk.backlog)?;
+        desk.delivery.start(&mut desk.backlog);
         Ok(Self {
-            desk: Desk::new(settings.name.clone(), dispatch, Some(setup)),
+            desk,
             tap: Tap::default(),
             pace: Pace::new(settings.commit_interval, now.mono),
             settings,
@@ -77,15 +92,42 @@ impl Core {
             gap: None,
             missed_before_reload: 0,
             commit_due: None,
-            stopping: false,
-            reloading: false,
+            phase: Phase::Running,
             seeds,
             now,
         })
     }
 
-    pub fn dispatch(&mut self) -> &mut Dispatch {
-        &mut self.desk.dispatch
+    pub fn backlog(&mut self) -> &mut Backlog {
+        &mut self.desk.backlog
+    }
+
+    /// One for each destination, in the order of the settings.
+    pub fn sinks(&mut self) -> impl Iterator<Item = &mut (dyn Sink + 'static)> {
+        self.desk.delivery.sinks()
+    }
+
+    /// Whether a destination that is connected still owes an answer, or is owed one.
+    pub fn has_open_transfers(&self) -> bool {
+        self.desk.delivery.has_open_transfers(&self.desk.backlog)
+    }
+
+    /// A resource monitor that is due to run, and its destination's name.
+    pub fn poll_monitor(&mut self) -> Option<(Arc<str>, ResourceMonitor)> {
+        self.desk.delivery.poll_monitor(&self.desk.backlog)
+    }
+
+    pub fn handle_monitor(&mut self, destination: &str, is_available: bool) {
+        self.desk.delivery.handle_monitor(destination, is_available, &mut self.desk.backlog);
+    }
+
+    /// After a job has failed, pass these to [`Core::distrust`] of the next core.
+    pub fn unrecorded_losses(&self) -> Vec<Arc<str>> {
+        self.desk.delivery.unrecorded_losses(&self.desk.backlog)
+    }
+
+    pub fn distrust(&mut self, destination: &str) {
+        self.desk.delivery.distrust(destination, &mut self.desk.backlog);
     }
 
     /// The current values, cheaply. They are put into words elsewhere.
@@ -105,11 +147,13 @@ impl Core {
             self.notifier.interrupt();
         }
         self.now = now;
-        self.dispatch().set_time(now);
+        self.backlog().set_time(now);
     }
 
     pub fn takes_reports(&self) -> bool {
-        self.desk.dispatch.uncommitted() < MOST_UNCOMMITTED && self.held.len() < MOST_HELD && !self.reloading
+        self.desk.backlog.uncommitted() < MOST_UNCOMMITTED
+            && self.held.len() < MOST_HELD
+            && self.phase != Phase::Reloading
     }
 
     /// False while the queue is full.
@@ -125,7 +169,7 @@ impl Core {
                 self.notifier.handle_event(source, &event, self.now);
             }
             Report::Offer(offer) => self.notifier.handle_offer(source, &offer, self.now),
-            Report::Documents(handover) => self.desk.inbox.hand_over(name, handover, &mut self.desk.dispatch),
+            Report::Documents(handover) => self.desk.inbox.hand_over(name, handover, &mut self.desk.backlog),
             Report::Barrier(barrier) => self.desk.inbox.add_barrier(name, barrier),
         }
         self.collect();
@@ -133,22 +177,22 @@ impl Core {
 
     /// The next step of a pipeline. Another thread carries it out, for [`Core::handle_worked`].
     pub fn poll_work(&mut self) -> Option<Work> {
-        self.desk.inbox.poll_work(&self.desk.dispatch)
+        self.desk.inbox.poll_work(&self.desk.backlog)
     }
 
     pub fn handle_worked(&mut self, worked: Worked) {
-        self.desk.inbox.handle_worked(worked, &mut self.desk.dispatch);
+        self.desk.inbox.handle_worked(worked, &mut self.desk.backlog);
         self.collect();
     }
 
     /// Acts on all that has happened. Call it after each input and at the deadline, and then poll.
     pub fn advance(&mut self) {
-        if !self.stopping && !self.reloading {
+        if self.phase == Phase::Running {
             self.notifier.handle_timeout(self.now);
         }
         self.collect();
-        self.dispatch().advance();
-        if self.desk.dispatch.fault().is_some() && !self.stopping {
+        self.desk.delivery.advance(&mut self.desk.backlog);
+        if self.desk.fault().is_some() && self.phase != Phase::Stopping {
             self.stop();
         }
         self.collect();
@@ -159,9 +203,9 @@ impl Core {
         loop {
             while let Some(message) = self.notifier.poll_message() {
                 self.tap.message(&self.settings.name, &message);
-                self.desk.dispatch.enqueue(message);
+                self.desk.backlog.enqueue(message);
             }
-            self.desk.inbox.add_parts(self.notifier.take_parts(), &mut self.desk.dispatch);
+            self.desk.inbox.add_parts(self.notifier.take_parts(), &mut self.desk.backlog);
             self.desk.collect(&self.tap);
             while let Some(barrier) = self.desk.inbox.poll_barrier() {
                 self.hold(Held::Barrier(barrier));
@@ -169,8 +213,8 @@ impl Core {
             while let Some((source, acknowledge)) = self.notifier.poll_acknowledge() {
                 self.hold(Held::Acknowledge(source, acknowledge));
             }
-            self.dispatch().measure_room();
-            if self.room == self.desk.dispatch.room() || self.reloading {
+            self.backlog().measure_room();
+            if self.room == self.desk.backlog.room() || self.phase == Phase::Reloading {
                 return;
             }
             self.change_room();
@@ -178,8 +222,8 @@ impl Core {
     }
 
     fn change_room(&mut self) {
-        self.room = self.desk.dispatch.room();
-        let cause = if self.desk.dispatch.is_disk_short() { "the disk is" } else { "the queue is" };
+        self.room = self.desk.backlog.room();
+        let cause = if self.desk.backlog.is_disk_short() { "the disk is" } else { "the queue is" };
         let what = match self.room {
             Room::Enough => "there is room again, and all events are taken".into(),
             Room::NearlyFull => format!("{cause} nearly full: only handshakes and priority 9 are taken"),
@@ -205,48 +249,71 @@ impl Core {
     }
 
     pub fn record_gap(&mut self, what: String, missed: u64) {
-        self.dispatch().record_act(None, Author { who: "agent".into(), what, reason: None }, missed);
+        delivery::record_act(self.backlog(), None, Author { who: "agent".into(), what, reason: None }, missed);
     }
 
     fn hold(&mut self, held: Held) {
-        self.held.push_back((self.desk.commits().next(), held));
+        self.held.push_back((self.desk.backlog.commits().next(), held));
     }
 
     fn has_changes(&self) -> bool {
-        self.notifier.has_changes() || self.desk.dispatch.has_changes()
+        self.notifier.has_changes() || self.desk.has_changes()
     }
 
     /// The next job for the queue, unless one is under way or there is nothing to do.
-    ///
-    /// `commit_interval` gives way to an operator, and to a backlog that could otherwise never drain.
     pub fn poll_job(&mut self) -> Option<Job> {
         self.commit_due = None;
-        if self.desk.commits().is_writing() {
+        if self.desk.backlog.commits().is_writing() {
             return None;
         }
+        let horizon = if self.settings.commit_interval.is_zero() { ClaimHorizon::Near } else { ClaimHorizon::Far };
         let is_early = self.pace.is_within_interval(self.now.mono);
-        let reach = if self.settings.commit_interval.is_zero() { Reach::Near } else { Reach::Far };
-        self.dispatch().claim(if is_early { Reach::Committed } else { reach });
-        let Desk { inbox, dispatch, .. } = &self.desk;
-        let is_behind = dispatch.wants_pages() || inbox.is_behind(dispatch) || !self.takes_reports();
-        let (urgent, reads) = (is_behind || self.desk.is_asked(), inbox.wants_reading(dispatch));
-        let wanted = urgent || reads || !self.held.is_empty() || self.dispatch().sweep_request().is_some();
+        self.claim(if is_early { ClaimHorizon::Committed } else { horizon });
+        let need = self.need();
         if !self.has_changes() {
-            return wanted.then(|| self.desk.begin_job());
+            let has_reading = need != Need::None || self.wants_pages(Lanes::wants_pages);
+            return has_reading.then(|| self.desk.begin_job());
         }
-        let slack = self.desk.dispatch.slack(!self.notifier.has_changes()).filter(|_| !wanted);
-        let due = self.pace.due(slack, self.now.mono);
-        if due > self.now.mono && !(urgent || self.stopping || self.desk.dispatch.is_stalled()) {
-            self.commit_due = Some(due);
+        self.commit_due = self.postponement(need);
+        if self.commit_due.is_some() {
             return None;
         }
         if is_early {
-            self.dispatch().claim(reach);
+            self.claim(horizon);
         }
         self.pace.begin_commit(self.now.mono);
         let mut job = self.desk.begin_job();
         job.changes.extend(self.notifier.take_changes().into_iter().map(Change::Trigger));
         Some(job)
+    }
+
+    fn claim(&mut self, horizon: ClaimHorizon) {
+        self.desk.delivery.claim(horizon, &mut self.desk.backlog);
+    }
+
+    fn wants_pages(&self, wants: fn(&Lanes) -> bool) -> bool {
+        self.desk.delivery.is_running() && wants(self.desk.backlog.lanes())
+    }
+
+    fn need(&mut self) -> Need {
+        let is_behind = self.wants_pages(Lanes::wants_pages_soon) || self.desk.inbox.is_behind(&self.desk.backlog);
+        if is_behind || !self.takes_reports() || self.desk.is_asked() {
+            return Need::Urgent;
+        }
+        let Desk { inbox, delivery, backlog, .. } = &mut self.desk;
+        if inbox.wants_reading(backlog) || !self.held.is_empty() || delivery.sweep_request(backlog).is_some() {
+            return Need::Ordinary;
+        }
+        Need::None
+    }
+
+    /// Until when the changes that there are should wait for more, if at all.
+    fn postponement(&mut self, need: Need) -> Option<Instant> {
+        let Desk { delivery, backlog, .. } = &self.desk;
+        let delay = delivery.commit_delay(!self.notifier.has_changes(), backlog).filter(|_| need == Need::None);
+        let due = self.pace.due(delay, self.now.mono);
+        let may_wait = need != Need::Urgent && self.phase != Phase::Stopping;
+        (may_wait && due > self.now.mono && !delivery.is_stalled(backlog)).then_some(due)
     }
 
     /// Ends a wait for more changes, so that the disk soon says what an operator was told.
@@ -262,7 +329,7 @@ impl Core {
     /// The next committed request that a source is to echo. Call it until it returns `None`.
     pub fn poll_acknowledge(&mut self) -> Option<(SourceIndex, Acknowledge)> {
         loop {
-            match self.held.pop_front_if(|(ticket, _)| self.desk.commits().is_durable(*ticket))?.1 {
+            match self.held.pop_front_if(|(ticket, _)| self.desk.backlog.commits().is_durable(*ticket))?.1 {
                 Held::Acknowledge(source, acknowledge) => return Some((source, acknowledge)),
                 Held::Barrier(barrier) => _ = barrier.send(()),
             }
@@ -270,33 +337,40 @@ impl Core {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let notifier = self.notifier.deadline().filter(|_| !self.stopping && !self.reloading);
-        let inbox = self.desk.inbox.deadline(&self.desk.dispatch);
-        [notifier, self.commit_due, inbox, self.desk.dispatch.deadline()].into_iter().flatten().min()
+        let notifier = self.notifier.deadline().filter(|_| self.phase == Phase::Running);
+        let inbox = self.desk.inbox.deadline(&self.desk.backlog);
+        [notifier, self.commit_due, inbox, self.desk.delivery.deadline(&self.desk.backlog)].into_iter().flatten().min()
     }
 
     /// Takes no reports until [`Core::finish_reload`].
     pub fn begin_reload(&mut self) {
-        self.reloading = true;
+        if self.phase == Phase::Stopping {
+            return;
+        }
+        self.phase = Phase::Reloading;
         self.notifier.save_clocks();
     }
 
     /// Whether the queue should now be loaded for [`Core::finish_reload`], before any further job.
     pub fn is_ready_to_reload(&self) -> bool {
-        self.reloading && !self.desk.commits().is_writing() && !self.notifier.has_changes() && self.held.is_empty()
+        self.phase == Phase::Reloading
+            && !self.desk.backlog.commits().is_writing()
+            && !self.notifier.has_changes()
+            && self.held.is_empty()
     }
 
     /// `kept` gives, for each source, its old position if it stays connected. Returns the same for each
-    /// destination's connection. After an error the old settings stay in force.
+    /// destination's sink. After an error the old settings stay in force.
     pub fn finish_reload(
         &mut self,
         settings: Arc<Settings>,
-        saved: Saved,
+        mut saved: Saved,
         kept: &[Option<SourceIndex>],
-    ) -> Result<Vec<Option<usize>>, String> {
-        self.reloading = false;
-        let connections = self.dispatch().reload(Arc::new(settings.dispatch.clone()), saved.queue_id)?;
-        let notifier = Notifier::new(settings.rules.clone(), saved.triggers, self.seeds.u64(..), self.now);
+    ) -> Result<Vec<Option<usize>>, Stranded> {
+        self.phase = Phase::Running;
+        let triggers = std::mem::take(&mut saved.triggers);
+        let sinks = self.desk.delivery.reload(&settings.delivery, saved, &mut self.desk.backlog)?;
+        let notifier = Notifier::new(settings.rules.clone(), triggers, self.seeds.u64(..), self.now);
         let old = std::mem::replace(&mut self.notifier, notifier);
         self.missed_before_reload += old.missed();
         self.notifier.set_intake(intake(self.room), self.now);
@@ -306,25 +380,25 @@ impl Core {
         self.desk.reload(&settings);
         self.pace = Pace::new(settings.commit_interval, self.now.mono);
         self.settings = settings;
-        Ok(connections)
+        Ok(sinks)
     }
 
     /// Begins a clean stop. So does a fault, even if an operator then removes its message.
     pub fn stop(&mut self) {
-        (self.stopping, self.reloading) = (true, false);
+        self.phase = Phase::Stopping;
         self.notifier.save_clocks();
         self.desk.inbox.stop();
-        self.dispatch().stop();
+        self.desk.delivery.stop(&mut self.desk.backlog);
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.stopping
+        self.phase == Phase::Stopping
     }
 
     /// Whether everything is committed.
     pub fn is_settled(&self) -> bool {
-        let is_busy = self.desk.is_asked() || self.desk.inbox.is_busy(&self.desk.dispatch);
-        !self.desk.commits().is_writing() && !self.has_changes() && !is_busy
+        let is_busy = self.desk.is_asked() || self.desk.inbox.is_busy(&self.desk.backlog);
+        !self.desk.backlog.commits().is_writing() && !self.has_changes() && !is_busy
     }
 
     /// Adds what has become of their documents.

@@ -1,4 +1,4 @@
-//! Turns dispatch's changes and operators' requests into jobs for the queue, one at a time.
+//! Turns the backlog's changes and operators' requests into jobs for the queue, one at a time.
 //!
 //! This is all that a stopped agent needs to answer a command.
 
@@ -10,12 +10,15 @@ use tokio::sync::oneshot;
 
 use super::tap::Tap;
 use super::{CommitTimes, Outline, Reply, Request, Settings, State, Status};
-use crate::change::{Commits, Ticket};
-use crate::dispatch::{Act, Census, Dispatch, Means, Selection};
+use crate::backlog::Backlog;
+use crate::change::Ticket;
+use crate::clock::Now;
+use crate::delivery;
+use crate::delivery::{Act, ActContext, Census, Delivery, Selection};
 use crate::inbox::{Inbox, Plan};
 use crate::message::{Message, Route};
 use crate::notification::Rules;
-use crate::queue::{Done, Job, Reading};
+use crate::queue::{Done, Job, Reading, Saved};
 
 pub type Asker = oneshot::Sender<Reply>;
 
@@ -29,27 +32,38 @@ enum Question {
     History,
 }
 
+/// Why a request cannot be carried out.
+#[derive(Debug, thiserror::Error)]
+enum Refused {
+    #[error(
+        "the agent's own value of the variable {0} is not known here. Pause the agent and \
+         start it, or set {0} for this command; an empty value means the default"
+    )]
+    UnknownVariable(String),
+    #[error("the agent file cannot be loaded; see `plantpost check`")]
+    NoAgentFile,
+    #[error(
+        "the agent file has changed since the agent loaded it, so messages would get its old \
+         routes. First reload the agent, or stop it if it refuses the reload"
+    )]
+    NotReloaded,
+    #[error("{0}")]
+    Filter(String),
+}
+
 pub struct Desk {
-    pub dispatch: Dispatch,
+    pub backlog: Backlog,
+    pub delivery: Delivery,
     pub inbox: Inbox,
     agent: Arc<str>,
     /// `None` if the agent file could not be loaded.
     rules: Option<Arc<Rules>>,
     outline: Outline,
-    commits: Commits,
     questions: VecDeque<(Question, Asker)>,
     being_read: Option<(Question, Asker)>,
     replies: VecDeque<(Ticket, Reply, Asker)>,
     /// Housekeeping, operators and the inbox take turns to read.
     last_reader: usize,
-}
-
-/// What it takes to reroute messages and to run pipelines.
-pub struct Setup<'a> {
-    pub settings: &'a Settings,
-    pub queue_id: u64,
-    /// It must differ from run to run, as uuids come from it.
-    pub seed: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,21 +84,26 @@ impl From<&Settings> for Plan {
 }
 
 impl Desk {
-    pub fn new(agent: Arc<str>, dispatch: Dispatch, setup: Option<Setup<'_>>) -> Self {
-        let settings = setup.as_ref().map(|setup| setup.settings);
-        let (queue_id, seed) = setup.map_or((0, 0), |setup| (setup.queue_id, setup.seed));
-        let mut inbox = Inbox::new(settings.map(Plan::from).unwrap_or_default(), &dispatch, queue_id, seed);
+    /// Without `settings`, nothing is rerouted and no pipeline runs. `seed` must differ from run to run, as uuids
+    /// come from it.
+    pub fn new(agent: Arc<str>, settings: Option<&Settings>, mut saved: Saved, seed: u64, now: Now) -> Self {
+        let stand_in = || delivery::Settings::standing_in(agent.clone(), &saved);
+        let rules = settings.map_or_else(stand_in, |settings| settings.delivery.clone());
+        let mut backlog = Backlog::new(rules.backlog(), &mut saved, seed, now);
+        let (plan, inbox_seed) = (settings.map(Plan::from).unwrap_or_default(), backlog.draw());
+        let mut inbox = Inbox::new(plan, &backlog, saved.queue_id, inbox_seed);
+        let delivery = Delivery::new(&rules, saved, &mut backlog);
         if settings.is_none_or(|settings| settings.outline.guessed.is_some()) {
             inbox.stop();
         }
         let (questions, replies) = (VecDeque::new(), VecDeque::new());
         Self {
-            dispatch,
+            backlog,
+            delivery,
             inbox,
             agent,
             rules: settings.map(|settings| settings.rules.clone()),
             outline: settings.map(|settings| settings.outline.clone()).unwrap_or_default(),
-            commits: Commits::default(),
             questions,
             being_read: None,
             replies,
@@ -95,24 +114,29 @@ impl Desk {
     pub fn reload(&mut self, settings: &Settings) {
         self.rules = Some(settings.rules.clone());
         self.outline = settings.outline.clone();
-        self.inbox.reload(settings.into(), &self.dispatch);
+        self.inbox.reload(settings.into(), &self.backlog);
     }
 
     /// Queues the messages that documents and joins have made.
     pub(super) fn collect(&mut self, tap: &Tap) {
-        for message in self.inbox.take_messages() {
+        for message in self.inbox.take_messages().into_iter().filter_map(|message| self.delivery.admit(message)) {
             tap.message(&self.agent, &message);
-            self.dispatch.enqueue_late(message);
+            self.backlog.enqueue(message);
         }
     }
 
-    pub fn commits(&self) -> Commits {
-        self.commits
+    pub fn has_changes(&self) -> bool {
+        self.backlog.has_changes() || self.delivery.has_changes()
+    }
+
+    /// Why the agent must stop.
+    pub fn fault(&self) -> Option<&str> {
+        self.backlog.ledger().fault.as_ref().map(|fault| fault.reason.as_str())
     }
 
     /// The status of the agent if it is stopped.
     pub fn status(&self) -> Status {
-        let fault = self.dispatch.fault().map(String::from);
+        let fault = self.fault().map(String::from);
         Status {
             agent: self.agent.clone(),
             state: if fault.is_some() { State::Faulty } else { State::Stopped },
@@ -120,42 +144,39 @@ impl Desk {
             fault,
             refused_reload: None,
             commits: CommitTimes::default(),
-            room: self.dispatch.room(),
+            room: self.backlog.room(),
             missed: 0,
-            delivery: self.dispatch.status(),
+            delivery: self.delivery.status(&self.backlog),
             sources: Vec::new(),
             notifications: Vec::new(),
         }
     }
 
     /// The rules that give messages their routes, if they are surely the agent's own.
-    fn routing_rules(&self) -> Result<Arc<Rules>, String> {
+    fn routing_rules(&self) -> Result<Arc<Rules>, Refused> {
         if let Some(name) = &self.outline.guessed {
-            return Err(format!(
-                "the agent's own value of the variable {name} is not known here. Pause the agent and \
-                 start it, or set {name} for this command; an empty value means the default"
-            ));
+            return Err(Refused::UnknownVariable(name.to_string()));
         }
-        self.rules.clone().ok_or_else(|| "the agent file cannot be loaded; see `plantpost check`".into())
+        self.rules.clone().ok_or(Refused::NoAgentFile)
     }
 
     fn router(&self) -> impl Fn(&Message) -> Result<Route, String> + use<> {
         let rules = self.routing_rules();
-        move |message| rules.as_ref()?.reroute(message)
+        move |message| rules.as_ref().map_err(Refused::to_string)?.reroute(message)
     }
 
-    fn check(&self, request: &Request) -> Result<(), String> {
+    fn check(&self, request: &Request) -> Result<(), Refused> {
         match request {
-            Request::Select(selection, _) | Request::Correct(selection, ..) => selection.filter.check(),
-            Request::Count { census, reroute: None } => census.filter.check(),
+            Request::Select(selection, _) | Request::Correct(selection, ..) => {
+                selection.filter.check().map_err(Refused::Filter)
+            }
+            Request::Count { census, reroute: None } => census.filter.check().map_err(Refused::Filter),
             Request::Count { census, reroute: Some(written) } => {
                 self.routing_rules()?;
                 if *written != self.outline.written {
-                    return Err("the agent file has changed since the agent loaded it, so messages would get its old \
-                                routes. First reload the agent, or stop it if it refuses the reload"
-                        .into());
+                    return Err(Refused::NotReloaded);
                 }
-                census.filter.check()
+                census.filter.check().map_err(Refused::Filter)
             }
             _ => Ok(()),
         }
@@ -163,7 +184,7 @@ impl Desk {
 
     pub fn handle_request(&mut self, request: Request, asker: Asker) {
         let reply = match request {
-            _ if let Err(why) = self.check(&request) => Reply::Refused(why),
+            _ if let Err(why) = self.check(&request) => Reply::Refused(why.to_string()),
             Request::Status => Reply::Status(self.status().into()),
             Request::Values => Reply::Values(Vec::new()),
             Request::Tap => Reply::Refused("the agent is not running".into()),
@@ -180,25 +201,25 @@ impl Desk {
                 return self.questions.push_back((Question::Count { census, is_reroute: reroute.is_some() }, asker));
             }
             Request::Record(author, count) => {
-                self.dispatch.record_act(None, author, count);
+                delivery::record_act(&mut self.backlog, None, author, count);
                 Reply::Done
             }
             Request::History => return self.questions.push_back((Question::History, asker)),
             Request::Pause { notification: Some(name), .. } | Request::Resume { notification: Some(name), .. }
-                if self.rules.is_some() && !self.dispatch.knows(&name) =>
+                if self.rules.is_some() && !self.backlog.knows(&name) =>
             {
                 Reply::Refused(format!("the agent has no notification {name}"))
             }
             Request::Pause { notification, author } => {
-                self.dispatch.pause(notification.as_deref(), author);
+                self.delivery.pause(notification.as_deref(), author, &mut self.backlog);
                 Reply::Done
             }
             Request::Resume { notification, new_stream, author } => {
-                self.dispatch.resume(notification.as_deref(), new_stream, author);
+                self.delivery.resume(notification.as_deref(), new_stream, author, &mut self.backlog);
                 Reply::Done
             }
         };
-        self.replies.push_back((self.commits.next(), reply, asker));
+        self.replies.push_back((self.backlog.commits().next(), reply, asker));
     }
 
     /// Whether an operator waits for a job.
@@ -209,26 +230,25 @@ impl Desk {
     /// Call it only while no job is under way.
     pub fn begin_job(&mut self) -> Job {
         self.collect(&Tap::default());
-        let sweep = self.dispatch.sweep_request();
+        let sweep = self.delivery.sweep_request(&mut self.backlog);
         let reader = self.next_reader(sweep.is_some());
         self.being_read = self.questions.pop_front_if(|_| reader == Some(Reader::Operator));
-        self.commits.begin();
-        let changes = self.dispatch.begin_commit();
+        let job = self.delivery.begin_commit(&mut self.backlog);
         let reading = match &mut self.being_read {
-            Some((Question::Select(selection, ..), _)) => Some(Reading::Selection(self.dispatch.scan(selection))),
-            Some((Question::Count { census, .. }, _)) => Some(Reading::Selection(self.dispatch.census_scan(census))),
+            Some((Question::Select(selection, ..), _)) => Some(Reading::Selection(selection.scan(&self.backlog))),
+            Some((Question::Count { census, .. }, _)) => Some(Reading::Selection(census.scan(&self.backlog))),
             Some((Question::History, _)) => Some(Reading::History(())),
-            None if reader == Some(Reader::Inbox) => self.inbox.ask(&self.dispatch).map(Reading::Documents),
+            None if reader == Some(Reader::Inbox) => self.inbox.ask(&self.backlog).map(Reading::Documents),
             None => sweep.map(Reading::Sweep),
         };
-        Job { changes, pages: self.dispatch.page_requests(), reading }
+        Job { reading, ..job }
     }
 
     fn next_reader(&mut self, sweeps: bool) -> Option<Reader> {
         let readers = [
             (Reader::Sweep, sweeps),
             (Reader::Operator, !self.questions.is_empty()),
-            (Reader::Inbox, self.inbox.wants_reading(&self.dispatch)),
+            (Reader::Inbox, self.inbox.wants_reading(&self.backlog)),
         ];
         self.last_reader =
             (1..=readers.len()).map(|it| (self.last_reader + it) % readers.len()).find(|it| readers[*it].1)?;
@@ -236,21 +256,22 @@ impl Desk {
     }
 
     pub fn finish_job(&mut self, done: Done) {
-        self.commits.finish();
-        self.dispatch.finish_commit(done.pages);
-        while let Some((_, reply, asker)) = self.replies.pop_front_if(|(ticket, ..)| self.commits.is_durable(*ticket)) {
+        self.delivery.finish_commit(done.pages, &mut self.backlog);
+        while let Some((_, reply, asker)) =
+            self.replies.pop_front_if(|(ticket, ..)| self.backlog.commits().is_durable(*ticket))
+        {
             _ = asker.send(reply);
         }
         match (done.reading, self.being_read.take()) {
-            (Some(Reading::Sweep(page)), _) => self.dispatch.handle_sweep(page),
-            (Some(Reading::Documents(answer)), _) => self.inbox.handle_answer(answer, &mut self.dispatch),
+            (Some(Reading::Sweep(page)), _) => self.delivery.handle_sweep(page, &mut self.backlog),
+            (Some(Reading::Documents(answer)), _) => self.inbox.handle_answer(answer, &mut self.backlog),
             (Some(Reading::History(entries)), Some((_, asker))) => _ = asker.send(Reply::History(entries)),
             (Some(Reading::Selection(found)), Some((Question::Select(selection, None, _), asker))) => {
-                _ = asker.send(Reply::Step(self.dispatch.step(&selection, found, None)));
+                _ = asker.send(Reply::Step(selection.list(found, &self.agent, &self.backlog)));
             }
             (Some(Reading::Selection(found)), Some((Question::Count { census, is_reroute }, asker))) => {
                 let router = self.router();
-                let step = self.dispatch.census_step(&census, found, is_reroute.then_some(&router));
+                let step = census.step(found, is_reroute.then_some(&router), &self.agent, &self.backlog);
                 _ = asker.send(Reply::Counted { step, routing: is_reroute.then_some(self.outline.filled) });
             }
             (_, Some((Question::Select(selection, ..), asker)))
@@ -260,10 +281,10 @@ impl Desk {
                 _ = asker.send(Reply::Refused(why.into()));
             }
             (Some(Reading::Selection(found)), Some((Question::Select(selection, Some(act), file), asker))) => {
-                let means = Means { router: &self.router(), file: file.as_deref() };
-                let step = self.dispatch.step(&selection, found, Some((&act, means)));
-                self.inbox.survey(&self.dispatch);
-                self.replies.push_back((self.commits.next(), Reply::Step(step), asker));
+                let context = ActContext { router: &self.router(), file: file.as_deref() };
+                let step = self.delivery.act(&act, context, &selection, found, &mut self.backlog);
+                self.inbox.survey(&self.backlog);
+                self.replies.push_back((self.backlog.commits().next(), Reply::Step(step), asker));
             }
             _ => {}
         }

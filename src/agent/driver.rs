@@ -18,11 +18,11 @@ use super::{Core, Reply, Request, Settings, Status, monitor, systemd};
 use crate::catalog::SourceIndex;
 use crate::clock::Now;
 use crate::inbox::Worked;
-use crate::mqtt::Transport;
 use crate::queue::{self, Room, Saved, Store, Watch};
+use crate::sink;
 use crate::source::Report;
 
-/// How long a clean stop waits for open exchanges, and then for sources and brokers to be told.
+/// How long a clean stop waits for open transfers, and then for sources and destinations to be told.
 const GRACE: Duration = Duration::from_secs(2);
 /// Work on the queue that takes longer than this no longer counts as a sign of life.
 const LONGEST_COMMIT: Duration = Duration::from_secs(60);
@@ -47,14 +47,15 @@ pub struct Driver<'a, 'b> {
     core: &'a mut Core,
     host: &'a mut Host<'b>,
     worker: Worker,
-    transports: Vec<Transport>,
+    /// One for each sink.
+    links: Vec<Box<dyn sink::Driver>>,
     sources: Sources,
     pipelines: JoinSet<Worked>,
     space: Space,
     compaction_wanted: bool,
     /// An agent file that waits for the trigger state to be committed and read back.
     reloaded: Option<Settings>,
-    /// How the loop will end, and when it stops waiting for brokers.
+    /// How the loop will end, and when it stops waiting for destinations.
     ending: Option<(Exit, Instant)>,
 }
 
@@ -65,7 +66,7 @@ impl<'a, 'b> Driver<'a, 'b> {
             Err(cause) => return Exit::Bug(format!("cannot start a thread: {cause}")),
         };
         let mut driver = Self {
-            transports: core.dispatch().connections().map(|_| Transport::default()).collect(),
+            links: core.sinks().map(|sink| sink.driver()).collect(),
             sources: Sources::start(&host.settings),
             pipelines: JoinSet::new(),
             core,
@@ -98,7 +99,7 @@ impl<'a, 'b> Driver<'a, 'b> {
             let takes_reports = self.core.takes_reports() && self.ending.is_none();
             let happening = tokio::select! {
                 biased;
-                () = poll_fn(|cx| poll_transports(cx, &mut self.transports, self.core)) => Happening::Nothing,
+                () = poll_fn(|cx| poll_links(cx, &mut self.links, self.core)) => Happening::Nothing,
                 result = self.worker.finished() => Happening::Finished(result),
                 Some(input) = self.host.inputs.recv() => Happening::Input(input),
                 report = self.sources.next(takes_reports) => Happening::Source(report),
@@ -134,7 +135,7 @@ impl<'a, 'b> Driver<'a, 'b> {
         while let Some(work) = self.core.poll_work() {
             self.pipelines.spawn_blocking(|| work.perform());
         }
-        while let Some((destination, command)) = self.core.dispatch().poll_monitor() {
+        while let Some((destination, command)) = self.core.poll_monitor() {
             let inputs = self.host.sender.clone();
             tokio::spawn(async move {
                 inputs.send(Input::Monitor { destination, available: monitor::succeeds(&command).await }).await
@@ -152,10 +153,10 @@ impl<'a, 'b> Driver<'a, 'b> {
     }
 
     fn exit(&mut self, now: Instant) -> Option<Exit> {
-        if let Some(reason) = self.core.dispatch().fault().map(String::from) {
+        if let Some(reason) = self.core.desk.fault().map(String::from) {
             self.end(Exit::Fault(reason), now);
         }
-        let is_over = self.ending.as_ref()?.1 <= now || !self.core.dispatch().has_open_exchanges();
+        let is_over = self.ending.as_ref()?.1 <= now || !self.core.has_open_transfers();
         self.ending.take_if(|_| is_over && self.core.is_settled()).map(|(exit, _)| exit)
     }
 
@@ -187,7 +188,7 @@ impl<'a, 'b> Driver<'a, 'b> {
             Input::Values(asker) => _ = asker.send(self.core.values()),
             Input::Request(request, asker) => self.core.desk.handle_request(request, asker),
             Input::Tap(asker) => _ = asker.send((self.core.values(), self.core.tap.subscribe())),
-            Input::Monitor { destination, available } => self.core.dispatch().handle_monitor(&destination, available),
+            Input::Monitor { destination, available } => self.core.handle_monitor(&destination, available),
             Input::Tick => self.tick(now.mono),
             Input::Reload if self.ending.is_none() => self.begin_reload(),
             Input::Reload => {}
@@ -204,11 +205,11 @@ impl<'a, 'b> Driver<'a, 'b> {
                     self.host.trouble.take().inspect(|_| info!("the queue can be written again"));
                 }
             }
-            Outcome::Compacted => self.space.compacted(&self.host.folder, self.core.dispatch().stored()),
+            Outcome::Compacted => self.space.compacted(&self.host.folder, self.core.backlog().stored()),
             Outcome::Loaded(saved) => self.finish_reload(*saved),
         }
         let room = self.host.folder.room();
-        self.core.dispatch().set_disk(room);
+        self.core.backlog().set_disk(room);
     }
 
     fn tick(&mut self, now: Instant) {
@@ -222,11 +223,11 @@ impl<'a, 'b> Driver<'a, 'b> {
 
     fn look_at_disk(&mut self) {
         let room = self.host.folder.room();
-        self.core.dispatch().set_disk(room);
+        self.core.backlog().set_disk(room);
         if room == Room::Enough {
             _ = self.host.folder.keep_reserve();
         }
-        self.compaction_wanted = self.space.wants_compaction(&self.host.folder, room, self.core.dispatch().stored());
+        self.compaction_wanted = self.space.wants_compaction(&self.host.folder, room, self.core.backlog().stored());
     }
 
     fn begin_reload(&mut self) {
@@ -248,17 +249,17 @@ impl<'a, 'b> Driver<'a, 'b> {
         let Some(settings) = self.reloaded.take().map(Arc::new) else { return };
         let kept_sources = settings.kept_sources(&self.host.settings);
         match self.core.finish_reload(settings.clone(), saved, &kept_sources) {
-            Ok(kept_connections) => {
-                let mut old = std::mem::take(&mut self.transports);
-                let transport =
-                    |kept: Option<usize>| kept.map(|index| std::mem::take(&mut old[index])).unwrap_or_default();
-                self.transports = kept_connections.into_iter().map(transport).collect();
+            Ok(kept_sinks) => {
+                let mut old: Vec<_> = self.links.drain(..).map(Some).collect();
+                for (sink, kept) in self.core.sinks().zip(kept_sinks) {
+                    self.links.push(kept.and_then(|index| old[index].take()).unwrap_or_else(|| sink.driver()));
+                }
                 self.sources.replace(&settings, &kept_sources);
                 settings.outline.save_environment(&settings.state_dir);
                 (self.host.settings, self.host.refused_reload) = (settings, None);
                 info!("the agent file is reloaded");
             }
-            Err(problem) => self.refuse_reload(problem),
+            Err(problem) => self.refuse_reload(problem.to_string()),
         }
     }
 
@@ -279,12 +280,11 @@ impl<'a, 'b> Driver<'a, 'b> {
 
     async fn close(mut self, cleanly: bool) {
         if !cleanly {
-            self.transports.clear();
+            self.links.clear();
         }
         let goodbyes = async {
-            for (transport, connection) in self.transports.iter_mut().zip(self.core.dispatch().connections()) {
-                connection.say_goodbye();
-                poll_fn(|cx| transport.poll_flush(cx, connection)).await;
+            for (link, sink) in self.links.iter_mut().zip(self.core.sinks()) {
+                poll_fn(|cx| link.poll_close(cx, sink)).await;
             }
         };
         _ = tokio::time::timeout(GRACE, async { tokio::join!(goodbyes, self.sources.stop()) }).await;
@@ -292,10 +292,10 @@ impl<'a, 'b> Driver<'a, 'b> {
     }
 }
 
-fn poll_transports(cx: &mut Context<'_>, transports: &mut [Transport], core: &mut Core) -> Poll<()> {
+fn poll_links(cx: &mut Context<'_>, links: &mut [Box<dyn sink::Driver>], core: &mut Core) -> Poll<()> {
     let mut poll = Poll::Pending;
-    for (transport, connection) in transports.iter_mut().zip(core.dispatch().connections()) {
-        if transport.poll(cx, connection).is_ready() {
+    for (link, sink) in links.iter_mut().zip(core.sinks()) {
+        if link.poll(cx, sink).is_ready() {
             poll = Poll::Ready(());
         }
     }

@@ -19,9 +19,9 @@ use tracing::{error, info};
 
 use super::control::{self, Input};
 use super::{CommitTimes, Reply, Request, State, Status};
-use crate::dispatch::DestinationStatus;
 use crate::http;
 use crate::queue::Room;
+use crate::sink::DestinationStatus;
 use crate::source::Health;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use crate::dispatch::ResourceMonitor;
 use crate::program::{self, Running};
+use crate::sink::ResourceMonitor;
 
 const LEAST_TIME_LIMIT: Duration = Duration::from_secs(10);
 

@@ -1,7 +1,7 @@
 //! The operations that the command line and the console share, each made of one request or many.
 
 use super::{Client, Count, Reply, Request, Status, Tapped};
-use crate::dispatch::{Act, Author, Selection, Step};
+use crate::delivery::{Act, Author, Selection, Step};
 use crate::queue::Entry;
 
 pub(super) const UNEXPECTED: &str = "the agent gave an unexpected answer";

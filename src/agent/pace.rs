@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::dispatch::Slack;
+use crate::delivery::CommitDelay;
 
 /// How long the end of a QoS 2 exchange waits to share a commit. After a crash it only costs another PUBREL.
 const LINGER: Duration = Duration::from_secs(2);
@@ -15,7 +15,7 @@ pub struct Pace {
     /// `commit_interval`.
     interval: Duration,
     interval_ends: Instant,
-    /// When the changes that wait for company began to.
+    /// When the changes that wait for more to share their commit began to wait.
     gathering_since: Option<Instant>,
 }
 
@@ -29,16 +29,16 @@ impl Pace {
     }
 
     /// When the changes that there are now should be committed.
-    pub fn due(&mut self, slack: Option<Slack>, now: Instant) -> Instant {
-        let patience = match slack {
+    pub fn due(&mut self, delay: Option<CommitDelay>, now: Instant) -> Instant {
+        let patience = match delay {
             None => Duration::ZERO,
-            Some(Slack::Busy) => WHILE_BUSY,
-            Some(Slack::Finished) => LINGER,
+            Some(CommitDelay::Busy) => WHILE_BUSY,
+            Some(CommitDelay::Finished) => LINGER,
         };
         self.interval_ends.max(*self.gathering_since.get_or_insert(now) + patience)
     }
 
-    /// Ends the wait for company.
+    /// Makes the changes that wait for more due at once.
     pub fn hurry(&mut self, now: Instant) {
         self.gathering_since = self.gathering_since.and_then(|_| now.checked_sub(LINGER));
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Tapped;
-use crate::dispatch::{self, Act, Author, Census, CensusStep, Selection, Step};
+use crate::delivery::{self, Act, Author, Census, CensusStep, Selection, Step};
 use crate::queue::{Entry, Room};
 use crate::source::Health;
 
@@ -94,7 +94,7 @@ pub struct Status {
     /// Firings that were withheld for want of room, since the agent started.
     pub missed: u64,
     #[serde(flatten)]
-    pub delivery: dispatch::Status,
+    pub delivery: delivery::Status,
     pub sources: Vec<SourceStatus>,
     /// Notifications that cannot fire or acknowledge, each with the reason.
     pub notifications: Vec<(Arc<str>, String)>,

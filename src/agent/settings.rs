@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Outline;
 use crate::catalog::{Catalog, Demand, SourceIndex, SourceInfo, TagInfo};
-use crate::{dispatch, notification, source};
+use crate::{delivery, notification, source};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -20,7 +20,7 @@ pub struct Settings {
     /// In the catalog's order.
     pub sources: Vec<Source>,
     pub rules: Arc<notification::Rules>,
-    pub dispatch: dispatch::Settings,
+    pub delivery: delivery::Settings,
     pub outline: Outline,
 }
 

@@ -176,16 +176,17 @@ impl Host<'_> {
             Err(cause) => return Ok(Exit::Storage(cause)),
         };
         self.watch = Some(watch.clone());
-        let mut core = Core::new(self.settings.clone(), saved, system::seed(), Now::read()).map_err(Error::Config)?;
+        let mut core = Core::new(self.settings.clone(), saved, system::seed(), Now::read())
+            .map_err(|stranded| Error::Config(stranded.to_string()))?;
         self.settings.outline.save_environment(&self.settings.state_dir);
         core.tap = self.tap.clone();
-        self.unrecorded_losses.iter().for_each(|destination| core.dispatch().distrust(destination));
+        self.unrecorded_losses.iter().for_each(|destination| core.distrust(destination));
         if let Some(trouble) = &self.trouble {
             core.record_gap(format!("gap ended: {trouble}"), 0);
         }
         self.announce_start();
         let exit = Driver::run(&mut core, (store, watch), self).await;
-        self.unrecorded_losses = core.dispatch().unrecorded_losses();
+        self.unrecorded_losses = core.unrecorded_losses();
         self.tap = core.tap;
         Ok(exit)
     }

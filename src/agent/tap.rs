@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
 use crate::catalog::{Catalog, SourceIndex, TagId};
+use crate::clock;
 use crate::event::Event;
 use crate::message::Message;
 use crate::notification::full_name;
+use crate::sink::envelope;
 use crate::value::{Quality, Reading};
-use crate::{clock, dispatch};
 
 const BUFFERED: usize = 256;
 
@@ -76,7 +77,7 @@ impl Sample {
                 notification: message.notification.clone(),
                 destination: message.route.destination.clone(),
                 topic: message.route.topic.clone(),
-                payload: dispatch::preview(agent, message.clone()),
+                payload: envelope::preview(agent, message.clone()),
             }],
         }
     }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{SourceStatus, State, Status};
-use crate::dispatch::{Blocked, DestinationStatus};
+use crate::delivery::Blocked;
 use crate::queue::{QueueName, Room};
+use crate::sink::DestinationStatus;
 use crate::words;
 
 #[derive(Clone, Debug, Serialize)]

@@ -80,8 +80,8 @@ fn summary(settings: &Settings) -> String {
     let count = |count: usize, noun: &str| words::count(count as u64, noun);
     let tags = settings.sources.iter().map(|source| tags_in_use(&source.demand)).sum();
     let sources = settings.sources.iter().filter(|source| source.is_in_use()).count();
-    let destinations = settings.dispatch.destinations.iter().filter(|destination| destination.in_use).count();
-    let notifications = count(settings.dispatch.policies.len(), "notification");
+    let destinations = settings.delivery.destinations.iter().filter(|destination| destination.in_use).count();
+    let notifications = count(settings.delivery.policies.len(), "notification");
     let (tags, sources, destinations) =
         (count(tags, "tag"), count(sources, "source"), count(destinations, "destination"));
     format!("{notifications}, {tags} of {sources}, {destinations}")

@@ -8,8 +8,9 @@ use bytesize::ByteSize;
 
 use super::{Failure, Outcome, agent_file, operator, output};
 use crate::agent::{SourceStatus, Status};
-use crate::dispatch::{Blocked, DestinationStatus};
+use crate::delivery::Blocked;
 use crate::queue::QueueName;
+use crate::sink::DestinationStatus;
 use crate::words::count;
 
 #[derive(clap::Args)]

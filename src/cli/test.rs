@@ -50,7 +50,8 @@ fn run_file(agent: &Path, as_json: bool) -> Result<Vec<bool>, Failure> {
     let print = if as_json { print_json } else { print_text };
     let each = loaded.tests.iter().map(|(case, places)| {
         let (settings, now) = (&loaded.settings, Now { wall: START, ..Now::read() });
-        let mut documents = Rehearsal::new(settings.into(), &settings.dispatch, now).map_err(Failure::general)?;
+        let mut documents =
+            Rehearsal::new(settings.into(), settings.delivery.backlog(), now).map_err(Failure::general)?;
         let mismatch = case.run(&settings.rules, &mut documents, now).err();
         print(&loaded.settings.name, &case.name, mismatch.as_ref().map(|found| (found, &places[found.step])))?;
         Ok(mismatch.is_none())

@@ -8,7 +8,7 @@ use super::tests::Purpose;
 use super::{Entry, File, Item, Key, Keys, Node, Place, Problems, Report, Section, Shape, Variables};
 use super::{destination, files, include, notification, outline, source, tests};
 use crate::agent::{Outline, Settings};
-use crate::dispatch;
+use crate::delivery;
 
 /// Agents whose files are under this folder keep their state under [`INSTALLED_STATE`].
 pub const INSTALLED: &str = "/etc/plantpost";
@@ -151,7 +151,7 @@ fn settings(root: &Node, outline: Outline, purpose: Purpose, problems: &Problems
     }
     let (name, state_dir) = (name(&root.place.file.path), location(root, problems).map(|found| found.state_dir));
     let agent = file.section("agent");
-    let mut dispatch = dispatch_settings(&name, agent);
+    let mut delivery = delivery_settings(&name, agent);
     let commit_interval = agent.and_then(|agent| agent.duration("commit_interval")).unwrap_or_default();
     let metrics = agent.and_then(|agent| agent.get("metrics")).and_then(metrics_address);
     let eoio = agent.and_then(|agent| agent.bool("eoio")).unwrap_or(false);
@@ -178,14 +178,14 @@ fn settings(root: &Node, outline: Outline, purpose: Purpose, problems: &Problems
     let tests = tests::read(&cases, &context, &notifications.rules, purpose);
 
     let sources = source::with_demands(file, sources.settings, &notifications.rules)?;
-    dispatch.policies = notifications.policies;
-    dispatch.destinations = destinations.into_iter().collect::<Option<_>>()?;
-    for destination in &mut dispatch.destinations {
+    delivery.policies = notifications.policies;
+    delivery.destinations = destinations.into_iter().collect::<Option<_>>()?;
+    for destination in &mut delivery.destinations {
         destination.in_use = notifications.destinations.contains(&destination.name);
     }
     let rules = Arc::new(notifications.rules);
     let state_dir = state_dir?;
-    Some((Settings { name, state_dir, commit_interval, metrics, catalog, sources, rules, dispatch, outline }, tests))
+    Some((Settings { name, state_dir, commit_interval, metrics, catalog, sources, rules, delivery, outline }, tests))
 }
 
 fn metrics_address(item: Item<'_>) -> Option<SocketAddr> {
@@ -212,10 +212,10 @@ fn named_tables<'a>(file: Section<'a>, key: &str) -> Option<Vec<Item<'a>>> {
     all.is_table().then_some(tables)
 }
 
-fn dispatch_settings(name: &Arc<str>, agent: Option<Section<'_>>) -> dispatch::Settings {
-    let defaults = dispatch::Settings::new(name.clone());
+fn delivery_settings(name: &Arc<str>, agent: Option<Section<'_>>) -> delivery::Settings {
+    let defaults = delivery::Settings::new(name.clone());
     let Some(agent) = agent else { return defaults };
-    dispatch::Settings {
+    delivery::Settings {
         max_dispatch_threads: agent.integer("max_dispatch_threads").unwrap_or(defaults.max_dispatch_threads),
         max_queue_size: destination::queue_size(agent).unwrap_or(defaults.max_queue_size),
         journal: agent.get("journal").filter(|item| !item.is_false()).and_then(Item::interval),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Item, Key, Place, Section, Shape, destination};
-use crate::dispatch::{Bundle, OnRetryFailure, Policy};
+use crate::backlog::{Bundle, OnRetryFailure, Policy};
 use crate::message::Qos;
 
 /// A group for the notification's table.

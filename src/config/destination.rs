@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Item, Key, Keys, Section, Shape};
-use crate::dispatch::{Destination, InDoubt, Receipts, ResourceMonitor};
 use crate::message::Qos;
 use crate::mqtt::{self, Endpoint, LONGEST_STRING, Protocol, Tls};
+use crate::sink::{self, Destination, InDoubt, Receipts, ResourceMonitor};
 
 const SMALLEST_QUEUE: u64 = 64 << 10;
 
@@ -98,18 +98,20 @@ fn destination(section: Section<'_>, defaults: &Defaults) -> Option<Destination>
     Some(Destination {
         name: defaults.name.clone(),
         in_use: true,
-        status_topic: section.get("status_topic").and_then(topic),
         in_doubt: in_doubt.unwrap_or(InDoubt::Resend),
         max_queue_size: queue_size(section),
         max_rate: section.get("max_rate").and_then(|item| item.integer_in(1..=1_000_000)).and_then(NonZeroU32::new),
         resource_monitor: section.section("resource_monitor").and_then(resource_monitor),
         receipts: receipts(section),
-        signer: section
-            .section("sign")
-            .filter(|_| defaults.protocol == Protocol::V5)
-            .and_then(|sign| signer(sign.get("key_file")?)),
         // Last, so that a bad `url` hides no other problem.
-        mqtt: mqtt::Settings { max_inflight, ..connection(section, defaults.protocol)? },
+        sink: sink::Settings::Mqtt(Box::new(sink::mqtt::Settings {
+            status_topic: section.get("status_topic").and_then(topic),
+            signer: section
+                .section("sign")
+                .filter(|_| defaults.protocol == Protocol::V5)
+                .and_then(|sign| signer(sign.get("key_file")?)),
+            connection: mqtt::Settings { max_inflight, ..connection(section, defaults.protocol)? },
+        })),
     })
 }
 

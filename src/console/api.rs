@@ -19,7 +19,7 @@ use super::watched::Watched;
 use super::{Role, Site, access, chart, counts, job};
 use crate::agent::{Operator, Tapped};
 use crate::clock;
-use crate::dispatch::Verb;
+use crate::delivery::Verb;
 use crate::queue::{Entry, QueueName};
 use crate::system::lock;
 use crate::words;

@@ -10,7 +10,7 @@ use super::messages::{MOMENT, Which};
 use super::watched::Watched;
 use crate::agent::Count;
 use crate::config;
-use crate::dispatch::Verb;
+use crate::delivery::Verb;
 use crate::system::lock;
 
 /// A count holds the uuid of each of its messages, so few are kept, and not for long.

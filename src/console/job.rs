@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::watched::Watched;
 use crate::agent::{Applied, Count, Miss, Operator};
-use crate::dispatch::Act;
+use crate::delivery::Act;
 use crate::system::lock;
 
 #[derive(Clone, Default, Serialize)]

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use crate::agent::Client;
-use crate::dispatch::{Cursor, Listed, Selection};
+use crate::delivery::{Cursor, Listed, Selection};
 use crate::queue::{Filter, Position, QueueName};
 
 pub const MOMENT: Duration = Duration::from_millis(500);

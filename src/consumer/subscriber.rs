@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::{Finding, Role};
+use crate::change::CommitCounter;
 use crate::message::Qos;
 use crate::mqtt::{self, Arrival, Digest, Event, Greeting, Inbound, PacketId, Publish, Session, Transport};
 
@@ -97,6 +98,8 @@ fn size(Arrival { publish, .. }: &Arrival) -> usize {
 pub struct Subscriber {
     settings: Settings,
     session: Session<()>,
+    /// Those of whoever stores what arrives.
+    commits: CommitCounter,
     saved: SavedSession,
     has_session: bool,
     /// An owner that cannot tell repeats apart by itself saves this with each message.
@@ -125,7 +128,8 @@ impl Subscriber {
             ..Greeting::default()
         };
         // Never a clean start: after a crash, that would throw away what the broker has kept for us.
-        let mut session = Session::new(settings.connection.clone(), greeting, true, now);
+        let commits = CommitCounter::default();
+        let mut session = Session::new(settings.connection.clone(), greeting, true, commits.shared().clone(), now);
         // With no list to go by, the broker may hold the filters that others cover.
         let held = if saved.filters.is_empty() { &settings.topics } else { &saved.filters };
         session.connection_mut().subscriptions_mut().retire(held.clone());
@@ -133,6 +137,7 @@ impl Subscriber {
         Self {
             settings,
             session,
+            commits,
             has_session: saved.exists,
             saved,
             last_copy: None,
@@ -173,7 +178,7 @@ impl Subscriber {
                     self.has_arrivals = false;
                 }
                 Event::Arrived(arrival) => self.wait(arrival),
-                Event::Refused(..) | Event::Complete(()) | Event::Unheard(()) => {}
+                Event::Accepted(_) | Event::Refused(..) | Event::Complete(()) | Event::Unheard(()) => {}
             }
         }
         let is_full = self.waiting_bytes.unacknowledged + self.batch.bytes.unacknowledged > MOST_UNACKNOWLEDGED;
@@ -273,7 +278,8 @@ impl Subscriber {
 
     /// Returns the session if the commit must hold it.
     pub fn begin_commit(&mut self, receipts: Vec<Publish>) -> Option<&SavedSession> {
-        self.session.begin_commit();
+        self.session.take_change();
+        self.commits.begin();
         self.commit = Some(receipts);
         if !self.is_unsaved() {
             return None;
@@ -284,7 +290,7 @@ impl Subscriber {
     }
 
     pub fn finish_commit(&mut self) {
-        self.session.finish_commit();
+        self.commits.finish();
         self.batch = Batch::default();
         for receipt in self.commit.take().unwrap_or_default() {
             // One that cannot be sent is asked for again.

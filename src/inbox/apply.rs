@@ -7,7 +7,7 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::Inbox;
-use crate::dispatch::Dispatch;
+use crate::backlog::Backlog;
 use crate::document::{Made, Outcome, SetAside, Stage};
 use crate::queue::{Age, Kept, Key, Name, PartsRequest, Query, Record, Shelf, after};
 
@@ -53,7 +53,7 @@ impl Inbox {
         &self,
         source: &str,
         outcomes: impl Iterator<Item = &'a Outcome>,
-        dispatch: &Dispatch,
+        backlog: &Backlog,
     ) -> Option<Query> {
         let (mut wanted, has_history) = (Wanted::default(), self.history(source).is_some());
         for outcome in outcomes {
@@ -61,7 +61,7 @@ impl Inbox {
             wanted.marks.extend(id.iter().filter(|_| has_history).map(|id| Name::document(source, id)));
             for made in made {
                 if let Made::Part(part) = made {
-                    self.want_for(part, dispatch.age(), &mut wanted);
+                    self.want_for(part, backlog.age(), &mut wanted);
                 }
             }
         }
@@ -69,36 +69,30 @@ impl Inbox {
     }
 
     /// For outcomes that need no lookup.
-    pub(super) fn apply_alone(&mut self, source: &Arc<str>, outcomes: Vec<Outcome>, dispatch: &mut Dispatch) {
-        self.apply(source, outcomes, Known::default(), dispatch);
+    pub(super) fn apply_alone(&mut self, source: &Arc<str>, outcomes: Vec<Outcome>, backlog: &mut Backlog) {
+        self.apply(source, outcomes, Known::default(), backlog);
     }
 
     /// A batch gets one line of the log for its duplicates, and one for what it sets aside.
-    pub(super) fn apply(
-        &mut self,
-        source: &Arc<str>,
-        outcomes: Vec<Outcome>,
-        mut known: Known,
-        dispatch: &mut Dispatch,
-    ) {
+    pub(super) fn apply(&mut self, source: &Arc<str>, outcomes: Vec<Outcome>, mut known: Known, backlog: &mut Backlog) {
         let (history, mut duplicates, mut set_aside) = (self.history(source), Vec::new(), Vec::new());
         for outcome in outcomes {
             match outcome {
                 Outcome::Taken { id: Some(id), .. }
                     if history.is_some()
-                        && !self.is_first(Name::document(source, &id), history, &mut known, dispatch) =>
+                        && !self.is_first(Name::document(source, &id), history, &mut known, backlog) =>
                 {
                     duplicates.push(format!("the history has the id `{}`", id.escape_debug()));
                 }
                 Outcome::Taken { made, .. } => {
                     self.tally(source).taken += 1;
                     self.tally(source).unmatched += u64::from(made.is_empty());
-                    self.pass_on(source, made, &mut known, dispatch);
+                    self.pass_on(source, made, &mut known, backlog);
                 }
                 Outcome::Duplicate(why) => duplicates.push(why.escape_debug().to_string()),
                 Outcome::SetAside(aside) => {
                     set_aside.push((aside.interchange.origin.name().clone(), aside.failure.clone()));
-                    self.set_aside(source, aside, dispatch);
+                    self.set_aside(source, aside, backlog);
                 }
             }
         }
@@ -113,11 +107,11 @@ impl Inbox {
         }
     }
 
-    pub(super) fn pass_on(&mut self, source: &Arc<str>, made: Vec<Made>, known: &mut Known, dispatch: &mut Dispatch) {
+    pub(super) fn pass_on(&mut self, source: &Arc<str>, made: Vec<Made>, known: &mut Known, backlog: &mut Backlog) {
         for made in made {
             match made {
                 Made::Message(message) => self.messages.push(message),
-                Made::Part(part) => self.join(source, part, known, dispatch),
+                Made::Part(part) => self.join(source, part, known, backlog),
             }
         }
     }
@@ -128,25 +122,25 @@ impl Inbox {
         name: Name,
         lasts: Option<Duration>,
         known: &mut Known,
-        dispatch: &mut Dispatch,
+        backlog: &mut Backlog,
     ) -> bool {
-        let is_first = known.marks.get(&name).is_none_or(|until| *until <= dispatch.age());
+        let is_first = known.marks.get(&name).is_none_or(|until| *until <= backlog.age());
         if is_first {
-            let until = after(dispatch.age(), lasts);
-            dispatch.mark(name.clone(), known.marks.insert(name, until).is_some(), Some(until));
+            let until = after(backlog.age(), lasts);
+            backlog.mark(name.clone(), known.marks.insert(name, until).is_some(), Some(until));
             self.marks.expect(until);
         }
         is_first
     }
 
-    fn set_aside(&mut self, source: &Arc<str>, aside: SetAside, dispatch: &mut Dispatch) {
+    fn set_aside(&mut self, source: &Arc<str>, aside: SetAside, backlog: &mut Backlog) {
         let (reason, is_in_doubt) = (aside.failure.to_string(), aside.failure.stage == Stage::Duplicates);
-        let record = dispatch.record(source, Kept::SetAside(aside), Some(&reason));
+        let record = backlog.record(source, Kept::SetAside(aside), Some(&reason));
         let (shelf, outcome) = if is_in_doubt { (Shelf::InDoubt, "in-doubt") } else { (Shelf::Suspended, "suspended") };
-        dispatch.shelve(shelf, &record);
+        backlog.shelve(shelf, record.clone());
         self.tally(source).in_doubt += u64::from(is_in_doubt);
         self.tally(source).suspended += u64::from(!is_in_doubt);
-        self.messages.extend(self.errors_of_source(source).and_then(|to| dispatch.tell(to, &record, outcome)));
+        self.messages.extend(self.errors_of_source(source).and_then(|to| backlog.tell(to, &record, outcome)));
     }
 
     /// The destination and topic of a source's `errors_to`.

@@ -10,7 +10,7 @@ use tracing::warn;
 use super::Inbox;
 use super::apply::{Known, Wanted};
 use super::reading::InHand;
-use crate::dispatch::Dispatch;
+use crate::backlog::Backlog;
 use crate::document::Part;
 use crate::notification::settings::{Join, JoinKind};
 use crate::queue::{Age, Kept, Key, Name, Query, Record, Shelf, after};
@@ -49,37 +49,37 @@ impl<'a> Group<'a> {
         after(record.created, self.join.expire_after)
     }
 
-    fn remove(&self, at: usize, known: &mut Known, dispatch: &mut Dispatch) -> Option<Record> {
+    fn remove(&self, at: usize, known: &mut Known, backlog: &mut Backlog) -> Option<Record> {
         let (key, record) = known.parts.get_mut(&self.names[at].0)?.pop_front()?;
-        dispatch.unshelve(key, &record);
+        backlog.remove(key, &record);
         Some(record)
     }
 
     /// Takes the oldest part for a record. One that is kept stays, and is marked as used.
-    fn consume(&self, at: usize, known: &mut Known, dispatch: &mut Dispatch) -> Option<Part> {
+    fn consume(&self, at: usize, known: &mut Known, backlog: &mut Backlog) -> Option<Part> {
         let (name, is_kept) = &self.names[at];
         if !is_kept {
-            return self.remove(at, known, dispatch).and_then(|record| Some(part_of(&record)?.0.clone()));
+            return self.remove(at, known, backlog).and_then(|record| Some(part_of(&record)?.0.clone()));
         }
         let (key, record) = known.parts.get_mut(name)?.front_mut()?;
         let (part, used) = part_of(record).map(|(part, used)| (part.clone(), used))?;
         if !used {
             record.kept = Some(Kept::Part { part: part.clone(), used: true }.into());
-            dispatch.rewrite(*key, record.clone());
+            backlog.replace(*key, record.size(), record.clone());
         }
         Some(part)
     }
 
     /// The parts of the next record, if each notification has one. A used part gives way to a newer one.
-    fn complete(&self, known: &mut Known, dispatch: &mut Dispatch) -> Option<Vec<Part>> {
+    fn complete(&self, known: &mut Known, backlog: &mut Backlog) -> Option<Vec<Part>> {
         for (at, (name, _)) in self.names.iter().enumerate() {
             if known.parts.get(name).is_some_and(|parts| parts.len() > 1 && is_used(&parts[0].1)) {
-                self.remove(at, known, dispatch);
+                self.remove(at, known, backlog);
             }
         }
         let is_new = self.heads(known).any(|(_, record)| !is_used(record));
         let is_complete = is_new && self.heads(known).count() == self.names.len();
-        (0..self.names.len()).map(|at| is_complete.then(|| self.consume(at, known, dispatch))?).collect()
+        (0..self.names.len()).map(|at| is_complete.then(|| self.consume(at, known, backlog))?).collect()
     }
 }
 
@@ -102,62 +102,62 @@ impl Inbox {
         }
     }
 
-    pub(super) fn join(&mut self, source: &Arc<str>, part: Part, known: &mut Known, dispatch: &mut Dispatch) {
+    pub(super) fn join(&mut self, source: &Arc<str>, part: Part, known: &mut Known, backlog: &mut Backlog) {
         let rules = self.plan.rules.clone();
         let join = rules.join(&part.join).filter(|join| join.parts.iter().any(|it| *it.text == *part.notification));
         let Some(join) = join else {
-            return self.suspend(source, part, "the agent file has no enabled join that takes this part", dispatch);
+            return self.suspend(source, part, "the agent file has no enabled join that takes this part", backlog);
         };
         match join.kind {
             JoinKind::All | JoinKind::OnlyOne if part.activation.is_empty() => {
-                self.suspend(source, part, "its `activation` is null or empty, so it cannot be joined", dispatch);
+                self.suspend(source, part, "its `activation` is null or empty, so it cannot be joined", backlog);
             }
-            JoinKind::All => self.pair(join, part, known, dispatch),
+            JoinKind::All => self.pair(join, part, known, backlog),
             JoinKind::OnlyOne
-                if !self.is_first(Name::fired(&part.join, &part.activation), join.expire_after, known, dispatch) => {}
-            JoinKind::Any | JoinKind::OnlyOne => self.fire(&[part], known, dispatch),
+                if !self.is_first(Name::fired(&part.join, &part.activation), join.expire_after, known, backlog) => {}
+            JoinKind::Any | JoinKind::OnlyOne => self.fire(&[part], known, backlog),
         }
     }
 
-    fn pair(&mut self, join: &Join, part: Part, known: &mut Known, dispatch: &mut Dispatch) {
+    fn pair(&mut self, join: &Join, part: Part, known: &mut Known, backlog: &mut Backlog) {
         let (owner, group) = (part.join.clone(), Group::new(&part.join, join, &part.activation));
         let name = Name::parts(&owner, &part.notification, &part.activation);
-        let record = dispatch.record(&owner, Kept::Part { part, used: false }, None);
+        let record = backlog.record(&owner, Kept::Part { part, used: false }, None);
         let due = self.expiries.entry(owner).or_insert(Age::MAX);
         *due = group.expiry(&record).min(*due);
-        known.parts.entry(name).or_default().push_back((dispatch.shelve(Shelf::Waiting, &record), record));
-        while let Some(parts) = group.complete(known, dispatch) {
-            self.fire(&parts, known, dispatch);
+        known.parts.entry(name).or_default().push_back((backlog.shelve(Shelf::Waiting, record.clone()), record));
+        while let Some(parts) = group.complete(known, backlog) {
+            self.fire(&parts, known, backlog);
         }
     }
 
-    fn fire(&mut self, parts: &[Part], known: &mut Known, dispatch: &mut Dispatch) {
-        let made = self.maker.join(&Vec::from_iter(parts), dispatch.wall());
-        self.pass_on(&parts[0].join, made, known, dispatch);
+    fn fire(&mut self, parts: &[Part], known: &mut Known, backlog: &mut Backlog) {
+        let made = self.maker.join(&Vec::from_iter(parts), backlog.wall());
+        self.pass_on(&parts[0].join, made, known, backlog);
     }
 
-    fn suspend(&mut self, source: &Arc<str>, part: Part, reason: &str, dispatch: &mut Dispatch) {
+    fn suspend(&mut self, source: &Arc<str>, part: Part, reason: &str, backlog: &mut Backlog) {
         let join = part.join.clone();
-        if dispatch.shelved(Shelf::Suspended, &join).is_none() {
+        if backlog.shelved(Shelf::Suspended, &join).is_none() {
             warn!(%join, notification = %part.notification, "a part is suspended: {reason}");
         }
-        let record = dispatch.record(&join, Kept::Part { part, used: false }, Some(reason));
-        dispatch.shelve(Shelf::Suspended, &record);
-        let to = self.errors_of_join(&join, dispatch).or_else(|| self.errors_of_source(source));
-        self.messages.extend(to.and_then(|to| dispatch.tell(to, &record, "suspended")));
+        let record = backlog.record(&join, Kept::Part { part, used: false }, Some(reason));
+        backlog.shelve(Shelf::Suspended, record.clone());
+        let to = self.errors_of_join(&join, backlog).or_else(|| self.errors_of_source(source));
+        self.messages.extend(to.and_then(|to| backlog.tell(to, &record, "suspended")));
     }
 
-    fn errors_of_join(&self, join: &str, dispatch: &Dispatch) -> Option<(Arc<str>, Arc<str>)> {
-        let topic = dispatch.errors_topic(join)?;
+    fn errors_of_join(&self, join: &str, backlog: &Backlog) -> Option<(Arc<str>, Arc<str>)> {
+        let topic = backlog.errors_topic(join)?;
         Some((self.plan.rules.plan().find(|it| it.notification == join)?.assignment.destination.clone(), topic))
     }
 
     /// `records` are the oldest of a join's waiting parts. Those of a join that is gone wait for an operator.
-    pub(super) fn find_expired(&mut self, name: Arc<str>, records: &[(Key, Record)], dispatch: &mut Dispatch) {
+    pub(super) fn find_expired(&mut self, name: Arc<str>, records: &[(Key, Record)], backlog: &mut Backlog) {
         let rules = self.plan.rules.clone();
         let join = rules.join(&name);
         let expiry = |record: &Record| after(record.created, join.and_then(|join| join.expire_after));
-        let (age, mut activations, mut due) = (dispatch.age(), BTreeMap::new(), 0);
+        let (age, mut activations, mut due) = (backlog.age(), BTreeMap::new(), 0);
         for (key, record) in records {
             let Some((part, _)) = part_of(record) else { continue };
             if expiry(record) > age {
@@ -166,8 +166,8 @@ impl Inbox {
             } else if join.is_some_and(|join| join.parts.iter().any(|it| *it.text == *part.notification)) {
                 *activations.entry(part.activation.clone()).or_default() += 1;
             } else {
-                dispatch.unshelve(*key, record);
-                self.shelve_expired(record.clone(), dispatch);
+                backlog.remove(*key, record);
+                self.shelve_expired(record.clone(), backlog);
             }
         }
         self.expiries.insert(name.clone(), due);
@@ -189,38 +189,38 @@ impl Inbox {
         name: &str,
         activations: impl Iterator<Item = String>,
         mut known: Known,
-        dispatch: &mut Dispatch,
+        backlog: &mut Backlog,
     ) {
         let rules = self.plan.rules.clone();
         let Some(join) = rules.join(name) else { return };
         for group in activations.map(|activation| Group::new(name, join, &activation)) {
-            while self.expire_oldest(&group, &mut known, dispatch).is_some() {}
+            while self.expire_oldest(&group, &mut known, backlog).is_some() {}
         }
     }
 
     /// A partial record has the other parts too that came in time.
-    fn expire_oldest(&mut self, group: &Group, known: &mut Known, dispatch: &mut Dispatch) -> Option<()> {
+    fn expire_oldest(&mut self, group: &Group, known: &mut Known, backlog: &mut Backlog) -> Option<()> {
         let oldest = group.heads(known).map(|(at, record)| (group.expiry(record), at)).min();
-        let (expiry, at) = oldest.filter(|(expiry, _)| *expiry <= dispatch.age())?;
+        let (expiry, at) = oldest.filter(|(expiry, _)| *expiry <= backlog.age())?;
         let others = group.heads(known).filter(|(other, record)| *other != at && record.created < expiry);
         let others: Vec<usize> = others.map(|(other, _)| other).collect();
-        let record = group.remove(at, known, dispatch)?;
+        let record = group.remove(at, known, backlog)?;
         match part_of(&record)? {
             (_, true) => {}
             (part, false) if group.join.sends_on_expiry => {
-                let others = others.into_iter().filter_map(|other| group.consume(other, known, dispatch));
+                let others = others.into_iter().filter_map(|other| group.consume(other, known, backlog));
                 let parts: Vec<Part> = others.chain([part.clone()]).collect();
-                self.fire(&parts, known, dispatch);
+                self.fire(&parts, known, backlog);
             }
-            (_, false) => self.shelve_expired(record, dispatch),
+            (_, false) => self.shelve_expired(record, backlog),
         }
         Some(())
     }
 
-    fn shelve_expired(&mut self, record: Record, dispatch: &mut Dispatch) {
+    fn shelve_expired(&mut self, record: Record, backlog: &mut Backlog) {
         let record = Record { last_error: Some("its join was not complete within `expire_after`".into()), ..record };
-        dispatch.shelve(Shelf::Expired, &record);
-        let to = self.errors_of_join(&record.message.notification, dispatch);
-        self.messages.extend(to.and_then(|to| dispatch.tell(to, &record, "expired")));
+        backlog.shelve(Shelf::Expired, record.clone());
+        let to = self.errors_of_join(&record.message.notification, backlog);
+        self.messages.extend(to.and_then(|to| backlog.tell(to, &record, "expired")));
     }
 }

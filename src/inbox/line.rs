@@ -9,8 +9,8 @@ use tokio::sync::oneshot;
 use tracing::{info, warn};
 
 use super::Inbox;
+use crate::backlog::Backlog;
 use crate::clock::Backoff;
-use crate::dispatch::Dispatch;
 use crate::document::{Failure, Interchange, Note, Outcome, SetAside, Stage};
 use crate::pipeline::resolver::{self, Ask};
 use crate::pipeline::{Progress, Run};
@@ -98,17 +98,17 @@ impl Line {
         self.items.extend(items.into_iter().chain(later));
     }
 
-    fn may_go(&self, dispatch: &Dispatch, stopping: bool) -> bool {
+    fn may_go(&self, backlog: &Backlog, stopping: bool) -> bool {
         let Some(Item::Interchange(interchange, _, resubmitted)) = self.items.front() else { return false };
         let is_begun = !matches!(self.running, Running::No) || resubmitted.is_some();
-        let has_room = if is_begun { dispatch.may_grow() } else { dispatch.room() == Room::Enough };
+        let has_room = if is_begun { backlog.may_grow() } else { backlog.room() == Room::Enough };
         let is_brief = interchange.bytes.len() <= SMALL && self.stall.is_none();
-        has_room && (is_brief || !stopping) && self.retry_at().is_none_or(|at| at <= dispatch.age())
+        has_room && (is_brief || !stopping) && self.retry_at().is_none_or(|at| at <= backlog.age())
     }
 }
 
 impl Inbox {
-    pub fn hand_over(&mut self, source: &Arc<str>, handover: Handover, dispatch: &mut Dispatch) {
+    pub fn hand_over(&mut self, source: &Arc<str>, handover: Handover, backlog: &mut Backlog) {
         if !self.plan.sources.contains_key(source) {
             return;
         }
@@ -117,7 +117,7 @@ impl Inbox {
             Handover::Notes(notes) => Item::Notes(notes),
             Handover::Recall(asker) => Item::Recall(asker),
         });
-        self.move_up(source, dispatch);
+        self.move_up(source, backlog);
     }
 
     /// It comes out of [`Self::poll_barrier`] once all that the source handed over before it is sealed.
@@ -129,15 +129,15 @@ impl Inbox {
     }
 
     /// Whether an interchange is in the pipeline, or could go in now.
-    pub fn is_busy(&self, dispatch: &Dispatch) -> bool {
-        self.lines.values().any(|line| line.may_go(dispatch, self.stopping))
+    pub fn is_busy(&self, backlog: &Backlog) -> bool {
+        self.lines.values().any(|line| line.may_go(backlog, self.stopping))
     }
 
-    pub(super) fn move_up(&mut self, source: &Arc<str>, dispatch: &mut Dispatch) {
+    pub(super) fn move_up(&mut self, source: &Arc<str>, backlog: &mut Backlog) {
         let Some(line) = self.lines.get_mut(source) else { return };
         while let Some(item) = line.items.pop_front_if(|item| matches!(item, Item::Notes(_) | Item::Barrier(_))) {
             match item {
-                Item::Notes(notes) => notes.into_iter().for_each(|note| dispatch.note(source, note)),
+                Item::Notes(notes) => notes.into_iter().for_each(|note| backlog.note(source, note)),
                 Item::Barrier(barrier) => self.barriers.push_back(barrier),
                 Item::Interchange(..) | Item::Recall(_) => {}
             }
@@ -145,10 +145,10 @@ impl Inbox {
     }
 
     /// Each source has one step under way at most.
-    pub fn poll_work(&mut self, dispatch: &Dispatch) -> Option<Work> {
-        let is_ready = |line: &Line| !matches!(line.running, Running::Away(_)) && line.may_go(dispatch, self.stopping);
+    pub fn poll_work(&mut self, backlog: &Backlog) -> Option<Work> {
+        let is_ready = |line: &Line| !matches!(line.running, Running::Away(_)) && line.may_go(backlog, self.stopping);
         let found = self.lines.iter_mut().find(|(_, line)| is_ready(line));
-        let (source, line) = found.filter(|_| dispatch.uncommitted() < MOST_UNCOMMITTED)?;
+        let (source, line) = found.filter(|_| backlog.uncommitted() < MOST_UNCOMMITTED)?;
         let (Item::Interchange(interchange, ..), number) = (line.items.front()?, self.random.u64(..)) else {
             return None;
         };
@@ -157,16 +157,16 @@ impl Inbox {
             Running::Paused(run) => run,
             _ => Run::new(pipeline, self.plan.rules.clone(), interchange.clone(), number).into(),
         };
-        Some(Work { source: source.clone(), number, run, now: dispatch.wall() })
+        Some(Work { source: source.clone(), number, run, now: backlog.wall() })
     }
 
     /// Carries out one step on this thread, where nothing else is waiting for it. Returns whether there was one.
-    pub fn work_here(&mut self, dispatch: &mut Dispatch) -> bool {
-        dispatch.measure_room();
-        self.poll_work(dispatch).map(|work| self.handle_worked(work.perform(), dispatch)).is_some()
+    pub fn work_here(&mut self, backlog: &mut Backlog) -> bool {
+        backlog.measure_room();
+        self.poll_work(backlog).map(|work| self.handle_worked(work.perform(), backlog)).is_some()
     }
 
-    pub fn handle_worked(&mut self, Worked(work, progress): Worked, dispatch: &mut Dispatch) {
+    pub fn handle_worked(&mut self, Worked(work, progress): Worked, backlog: &mut Backlog) {
         let Work { source, number, run, .. } = work;
         let is_awaited = |line: &&mut Line| matches!(line.running, Running::Away(awaited) if awaited == number);
         let Some(line) = self.lines.get_mut(&source).filter(is_awaited) else { return };
@@ -181,21 +181,21 @@ impl Inbox {
                 if was_stalled.as_ref() != Some(&why) {
                     warn!(%source, "documents wait, because {why}");
                 }
-                line.stall = Some((why, after(dispatch.age(), line.backoff.fail())));
+                line.stall = Some((why, after(backlog.age(), line.backoff.fail())));
             }
             Progress::Partial(outcomes) => {
-                let (born, count) = line.staged.get_or_insert((dispatch.next_position(), 0));
+                let (born, count) = line.staged.get_or_insert((backlog.next_position(), 0));
                 let born = *born;
                 *count += 1;
-                dispatch.unsealed_mut().insert((source.clone(), born));
-                self.store(&source, outcomes, born, dispatch);
+                backlog.unsealed_mut().insert((source.clone(), born));
+                self.store(&source, outcomes, born, backlog);
             }
-            Progress::Finished(outcomes) => self.finish(&source, Ok(outcomes), dispatch),
-            Progress::Failed(failure) => self.finish(&source, Err(failure), dispatch),
+            Progress::Finished(outcomes) => self.finish(&source, Ok(outcomes), backlog),
+            Progress::Failed(failure) => self.finish(&source, Err(failure), backlog),
         }
     }
 
-    fn finish(&mut self, source: &Arc<str>, result: Result<Vec<Outcome>, Failure>, dispatch: &mut Dispatch) {
+    fn finish(&mut self, source: &Arc<str>, result: Result<Vec<Outcome>, Failure>, backlog: &mut Backlog) {
         let Some(line) = self.lines.get_mut(source) else { return };
         let staged = line.staged;
         line.restart();
@@ -206,27 +206,26 @@ impl Inbox {
                 if let ([Outcome::SetAside(again)], Some(_)) = (&mut outcomes[..], interchange.lone) {
                     again.uuid = uuid;
                 }
-                self.seal(source, outcomes, staged.map(|(born, _)| born), dispatch);
+                self.seal(source, outcomes, staged.map(|(born, _)| born), backlog);
             }
             Err(failure) => {
-                self.apply_alone(source, vec![Outcome::SetAside(SetAside { uuid, interchange, failure })], dispatch)
+                self.apply_alone(source, vec![Outcome::SetAside(SetAside { uuid, interchange, failure })], backlog)
             }
         }
-        resubmitted.inspect(|old| dispatch.unshelve(old.0, &old.1));
-        notes.into_iter().for_each(|note| dispatch.note(source, note));
-        self.move_up(source, dispatch);
+        resubmitted.inspect(|old| backlog.remove(old.0, &old.1));
+        notes.into_iter().for_each(|note| backlog.note(source, note));
+        self.move_up(source, backlog);
     }
 
-    fn seal(&mut self, source: &Arc<str>, outcomes: Vec<Outcome>, born: Option<Position>, dispatch: &mut Dispatch) {
+    fn seal(&mut self, source: &Arc<str>, outcomes: Vec<Outcome>, born: Option<Position>, backlog: &mut Backlog) {
         if let Some(born) = born {
-            dispatch.unsealed_mut().remove(&(source.clone(), born));
+            backlog.unsealed_mut().remove(&(source.clone(), born));
         }
-        if dispatch.shelved(Shelf::Batches, source).is_none()
-            && self.lookup(source, outcomes.iter(), dispatch).is_none()
+        if backlog.shelved(Shelf::Batches, source).is_none() && self.lookup(source, outcomes.iter(), backlog).is_none()
         {
-            self.apply_alone(source, outcomes, dispatch);
+            self.apply_alone(source, outcomes, backlog);
         } else {
-            self.store(source, outcomes, born.unwrap_or(dispatch.next_position()), dispatch);
+            self.store(source, outcomes, born.unwrap_or(backlog.next_position()), backlog);
         }
     }
 }

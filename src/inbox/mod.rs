@@ -25,8 +25,8 @@ use tokio::sync::oneshot;
 pub use line::{Work, Worked};
 pub use rehearsal::Rehearsal;
 
+use crate::backlog::Backlog;
 use crate::catalog::SourceIndex;
-use crate::dispatch::Dispatch;
 use crate::document::{Made, Outcome, Part};
 use crate::message::Message;
 use crate::notification::{Maker, Rules};
@@ -69,7 +69,7 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    pub fn new(plan: Plan, dispatch: &Dispatch, queue_id: u64, seed: u64) -> Self {
+    pub fn new(plan: Plan, backlog: &Backlog, queue_id: u64, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut inbox = Self {
             maker: Maker::new(plan.rules.clone(), random.u64(..)),
@@ -89,24 +89,24 @@ impl Inbox {
             random,
             stopping: false,
         };
-        inbox.survey(dispatch);
+        inbox.survey(backlog);
         inbox
     }
 
     /// Interchanges that are under way start again, in the new pipeline. Call it while no job is under way.
-    pub fn reload(&mut self, plan: Plan, dispatch: &Dispatch) {
+    pub fn reload(&mut self, plan: Plan, backlog: &Backlog) {
         self.lines.retain(|name, _| plan.sources.contains_key(name));
         self.lines.values_mut().for_each(Line::restart);
         self.maker = Maker::new(plan.rules.clone(), self.random.u64(..));
         (self.plan, self.in_hand) = (plan, None);
-        self.survey(dispatch);
+        self.survey(backlog);
     }
 
     /// Finds the lanes that hold work. Call it after an operator's act too.
-    pub fn survey(&mut self, dispatch: &Dispatch) {
-        self.batched = dispatch.owners(Shelf::Batches);
-        self.resubmitted = dispatch.owners(Shelf::Resubmitted);
-        self.expiries = dispatch.owners(Shelf::Waiting).into_iter().map(|join| (join, 0)).collect();
+    pub fn survey(&mut self, backlog: &Backlog) {
+        self.batched = backlog.owners(Shelf::Batches);
+        self.resubmitted = backlog.owners(Shelf::Resubmitted);
+        self.expiries = backlog.owners(Shelf::Waiting).into_iter().map(|join| (join, 0)).collect();
     }
 
     /// Begins no more work than a clean stop can wait for.
@@ -115,18 +115,18 @@ impl Inbox {
     }
 
     /// Parts that tags have fired. They go into the next commit, as the trigger state does.
-    pub fn add_parts(&mut self, parts: Vec<Part>, dispatch: &mut Dispatch) {
+    pub fn add_parts(&mut self, parts: Vec<Part>, backlog: &mut Backlog) {
         if !parts.is_empty() {
             let outcome = Outcome::Taken { id: None, made: parts.into_iter().map(Made::Part).collect() };
-            self.store(&NO_SOURCE.into(), vec![outcome], dispatch.next_position(), dispatch);
+            self.store(&NO_SOURCE.into(), vec![outcome], backlog.next_position(), backlog);
         }
     }
 
     /// `born` is the position of the first batch of the same attempt at the same interchange.
-    fn store(&mut self, owner: &Arc<str>, outcomes: Vec<Outcome>, born: Position, dispatch: &mut Dispatch) {
+    fn store(&mut self, owner: &Arc<str>, outcomes: Vec<Outcome>, born: Position, backlog: &mut Backlog) {
         let size = outcomes.iter().map(Outcome::size).sum::<usize>() as u64;
-        let record = dispatch.record(owner, Kept::Batch(size, outcomes), None);
-        dispatch.shelve(Shelf::Batches, &Record { born, ..record });
+        let record = backlog.record(owner, Kept::Batch(size, outcomes), None);
+        backlog.shelve(Shelf::Batches, Record { born, ..record });
         self.batched.insert(owner.clone());
     }
 
@@ -140,11 +140,11 @@ impl Inbox {
         self.barriers.pop_front()
     }
 
-    pub fn deadline(&self, dispatch: &Dispatch) -> Option<Instant> {
+    pub fn deadline(&self, backlog: &Backlog) -> Option<Instant> {
         let retries = self.lines.values().filter_map(Line::retry_at);
-        let marks = dispatch.has_marks().then_some(self.marks.due);
+        let marks = backlog.has_marks().then_some(self.marks.due);
         let all = retries.chain(self.expiries.values().copied()).chain(marks);
-        dispatch.instant(all.filter(|age| *age > dispatch.age() && !self.stopping).min()?)
+        backlog.instant(all.filter(|age| *age > backlog.age() && !self.stopping).min()?)
     }
 
     /// Adds what is known here to the health of a source.

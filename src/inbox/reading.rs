@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Inbox;
 use super::apply::Known;
 use super::line::{Item, MOST_UNCOMMITTED};
-use crate::dispatch::Dispatch;
+use crate::backlog::Backlog;
 use crate::document::Outcome;
 use crate::queue::{Age, Answer, Kept, Key, Name, OldMarks, Page, PageRequest, Query, Record, Shelf};
 use crate::source::Recalled;
@@ -48,12 +48,12 @@ impl MarkSweep {
     }
 
     /// Marks are in no order of age, so each sweep reads them all. That is kept to a hundredth of the time.
-    fn take(&mut self, old: OldMarks, dispatch: &mut Dispatch) {
-        old.names.into_iter().for_each(|name| dispatch.mark(name, true, None));
+    fn take(&mut self, old: OldMarks, backlog: &mut Backlog) {
+        old.names.into_iter().for_each(|name| backlog.mark(name, true, None));
         self.expect(old.soonest);
         (self.from, self.looked_at) = (old.next, self.looked_at + old.looked_at as u64);
         if self.from.is_none() {
-            self.not_before = dispatch.age() + MARK_PAUSE + std::mem::take(&mut self.looked_at) / 10;
+            self.not_before = backlog.age() + MARK_PAUSE + std::mem::take(&mut self.looked_at) / 10;
             self.due = self.soonest.take().unwrap_or(Age::MAX).max(self.not_before);
         }
     }
@@ -67,128 +67,126 @@ fn outcomes(records: &[(Key, Record)]) -> impl Iterator<Item = &Outcome> {
 }
 
 impl Inbox {
-    pub fn wants_reading(&self, dispatch: &Dispatch) -> bool {
-        self.questions(dispatch).next().is_some()
+    pub fn wants_reading(&self, backlog: &Backlog) -> bool {
+        self.questions(backlog).next().is_some()
     }
 
     /// Whether so much is batched that it should not wait for `commit_interval`.
-    pub fn is_behind(&self, dispatch: &Dispatch) -> bool {
-        let is_long = |owner| dispatch.shelved(Shelf::Batches, owner).is_some_and(|(_, lane)| lane.bytes > PAGE);
-        (self.batched.iter().any(is_long) && self.wants_reading(dispatch))
-            || (dispatch.uncommitted() >= MOST_UNCOMMITTED && self.is_busy(dispatch))
+    pub fn is_behind(&self, backlog: &Backlog) -> bool {
+        let is_long = |owner| backlog.shelved(Shelf::Batches, owner).is_some_and(|(_, lane)| lane.bytes > PAGE);
+        (self.batched.iter().any(is_long) && self.wants_reading(backlog))
+            || (backlog.uncommitted() >= MOST_UNCOMMITTED && self.is_busy(backlog))
     }
 
-    fn questions(&self, dispatch: &Dispatch) -> impl Iterator<Item = Asked> {
-        let age = dispatch.age();
+    fn questions(&self, backlog: &Backlog) -> impl Iterator<Item = Asked> {
+        let age = backlog.age();
         let recalls = self.lines.iter().filter(|(_, line)| matches!(line.items.front(), Some(Item::Recall(_))));
         let batched = self.batched.iter().filter(|owner| {
             let staged = self.lines.get(*owner).and_then(|line| line.staged).map_or(0, |(_, count)| count);
-            dispatch.shelved(Shelf::Batches, owner).is_some_and(|(_, lane)| lane.count > staged) && dispatch.may_grow()
+            backlog.shelved(Shelf::Batches, owner).is_some_and(|(_, lane)| lane.count > staged) && backlog.may_grow()
         });
         let resubmitted = self.resubmitted.iter().filter(|owner| {
             self.lines.get(*owner).is_none_or(|line| !line.has_resubmitted())
-                && dispatch.shelved(Shelf::Resubmitted, owner).is_some()
+                && backlog.shelved(Shelf::Resubmitted, owner).is_some()
         });
         let expired = self.expiries.iter().filter(move |(_, due)| **due <= age).map(|(join, _)| join);
-        let expired = expired.filter(|join| dispatch.shelved(Shelf::Waiting, join).is_some());
+        let expired = expired.filter(|join| backlog.shelved(Shelf::Waiting, join).is_some());
         let page = |shelf| move |owner: &Arc<str>| Asked::Page(shelf, owner.clone());
         (self.in_hand.iter().map(|_| Asked::Lookup))
             .chain(recalls.map(|(source, _)| Asked::Notes(source.clone())))
             .chain(batched.map(page(Shelf::Batches)))
             .chain(resubmitted.map(page(Shelf::Resubmitted)))
             .chain(expired.map(page(Shelf::Waiting)))
-            .chain((self.marks.due <= age && dispatch.has_marks()).then_some(Asked::OldMarks))
+            .chain((self.marks.due <= age && backlog.has_marks()).then_some(Asked::OldMarks))
             .take_while(|_| !self.stopping)
     }
 
     /// The question for the job whose commit has just begun. Questions take turns.
-    pub fn ask(&mut self, dispatch: &Dispatch) -> Option<Query> {
-        let mut questions: Vec<Asked> = self.questions(dispatch).collect();
+    pub fn ask(&mut self, backlog: &Backlog) -> Option<Query> {
+        let mut questions: Vec<Asked> = self.questions(backlog).collect();
         self.turn += usize::from(self.in_hand.is_none());
         let turn = if self.in_hand.is_some() { 0 } else { self.turn.checked_rem(questions.len())? };
         let asked = questions.drain(..).nth(turn)?;
         let query = match (&asked, &self.in_hand) {
-            (Asked::Lookup, Some(InHand::Batches(owner, records))) => {
-                self.lookup(owner, outcomes(records), dispatch)?
-            }
+            (Asked::Lookup, Some(InHand::Batches(owner, records))) => self.lookup(owner, outcomes(records), backlog)?,
             (Asked::Lookup, Some(InHand::Expired(join, activations))) => self.expiry_lookup(join, activations),
             (Asked::Lookup, None) => return None,
             (Asked::Notes(source), _) => Query::Notes(source.clone()),
             (Asked::Page(shelf, owner), _) => Query::Page(PageRequest {
-                from: Key { lane: dispatch.shelved(*shelf, owner)?.0, position: 0 },
+                from: Key { lane: backlog.shelved(*shelf, owner)?.0, position: 0 },
                 bytes: PAGE,
             }),
-            (Asked::OldMarks, _) => Query::OldMarks(dispatch.age(), self.marks.from.clone()),
+            (Asked::OldMarks, _) => Query::OldMarks(backlog.age(), self.marks.from.clone()),
         };
         self.asked = Some(asked);
         Some(query)
     }
 
-    pub fn handle_answer(&mut self, answer: Answer, dispatch: &mut Dispatch) {
+    pub fn handle_answer(&mut self, answer: Answer, backlog: &mut Backlog) {
         match (self.asked.take(), answer) {
             (Some(Asked::Lookup), Answer::Lookup { marks, parts }) => match self.in_hand.take() {
                 Some(InHand::Batches(owner, records)) => {
-                    self.unpack(&owner, records, Known::new(marks, parts), dispatch)
+                    self.unpack(&owner, records, Known::new(marks, parts), backlog)
                 }
                 Some(InHand::Expired(join, activations)) => {
-                    self.expire(&join, activations.into_keys(), Known::new(marks, parts), dispatch);
+                    self.expire(&join, activations.into_keys(), Known::new(marks, parts), backlog);
                 }
                 None => {}
             },
-            (Some(Asked::Notes(source)), Answer::Notes(notes)) => self.recall(&source, notes, dispatch),
+            (Some(Asked::Notes(source)), Answer::Notes(notes)) => self.recall(&source, notes, backlog),
             (Some(Asked::Page(shelf, owner)), Answer::Page(Page { lane, records })) => {
                 let records = records.into_iter().map(|(position, record)| (Key { lane, position }, record)).collect();
                 match shelf {
-                    Shelf::Batches => self.take_batches(owner, records, dispatch),
-                    Shelf::Resubmitted => self.take_resubmitted(&owner, records, dispatch),
-                    _ => self.find_expired(owner, &records, dispatch),
+                    Shelf::Batches => self.take_batches(owner, records, backlog),
+                    Shelf::Resubmitted => self.take_resubmitted(&owner, records, backlog),
+                    _ => self.find_expired(owner, &records, backlog),
                 }
             }
-            (Some(Asked::OldMarks), Answer::OldMarks(old)) => self.marks.take(old, dispatch),
+            (Some(Asked::OldMarks), Answer::OldMarks(old)) => self.marks.take(old, backlog),
             _ => {}
         }
     }
 
-    fn recall(&mut self, source: &Arc<str>, notes: Vec<(String, Vec<u8>)>, dispatch: &mut Dispatch) {
+    fn recall(&mut self, source: &Arc<str>, notes: Vec<(String, Vec<u8>)>, backlog: &mut Backlog) {
         let line = self.lines.get_mut(source);
         if let Some(Item::Recall(asker)) = line.and_then(|it| it.items.pop_front_if(|it| matches!(it, Item::Recall(_))))
         {
             _ = asker.send(Recalled { queue_id: self.queue_id, notes });
         }
-        self.move_up(source, dispatch);
+        self.move_up(source, backlog);
     }
 
-    fn take_batches(&mut self, owner: Arc<str>, mut records: Vec<(Key, Record)>, dispatch: &mut Dispatch) {
+    fn take_batches(&mut self, owner: Arc<str>, mut records: Vec<(Key, Record)>, backlog: &mut Backlog) {
         let staging = self.lines.get(&owner).and_then(|line| line.staged).map(|(born, _)| born);
         records.retain(|(_, record)| Some(record.born) != staging);
         let last = records.last().map_or(0, |(_, record)| record.born);
-        let is_void = |(_, record): &(Key, Record)| dispatch.unsealed().contains(&(owner.clone(), record.born));
+        let is_void = |(_, record): &(Key, Record)| backlog.unsealed().contains(&(owner.clone(), record.born));
         let (void, sealed): (Vec<_>, Vec<_>) = records.into_iter().partition(is_void);
-        void.iter().for_each(|(key, record)| dispatch.unshelve(*key, record));
-        let is_all = dispatch.shelved(Shelf::Batches, &owner).is_none_or(|(_, lane)| lane.count == sealed.len() as u64);
+        void.iter().for_each(|(key, record)| backlog.remove(*key, record));
+        let is_all = backlog.shelved(Shelf::Batches, &owner).is_none_or(|(_, lane)| lane.count == sealed.len() as u64);
         let is_gone = |(source, born): &(Arc<str>, u64)| *source == owner && (is_all || *born < last);
-        if dispatch.unsealed().iter().any(is_gone) {
-            dispatch.unsealed_mut().retain(|attempt| !is_gone(attempt));
+        if backlog.unsealed().iter().any(is_gone) {
+            backlog.unsealed_mut().retain(|attempt| !is_gone(attempt));
         }
-        if self.lookup(&owner, outcomes(&sealed), dispatch).is_some() {
+        if self.lookup(&owner, outcomes(&sealed), backlog).is_some() {
             self.in_hand = Some(InHand::Batches(owner, sealed));
         } else {
-            self.unpack(&owner, sealed, Known::default(), dispatch);
+            self.unpack(&owner, sealed, Known::default(), backlog);
         }
     }
 
-    fn unpack(&mut self, owner: &Arc<str>, records: Vec<(Key, Record)>, known: Known, dispatch: &mut Dispatch) {
+    fn unpack(&mut self, owner: &Arc<str>, records: Vec<(Key, Record)>, known: Known, backlog: &mut Backlog) {
         let mut all = Vec::new();
         for (key, record) in records {
-            dispatch.unshelve(key, &record);
+            backlog.remove(key, &record);
             if let Some(Kept::Batch(_, outcomes)) = record.kept.map(Arc::unwrap_or_clone) {
                 all.extend(outcomes);
             }
         }
-        self.apply(owner, all, known, dispatch);
+        self.apply(owner, all, known, backlog);
     }
 
-    fn take_resubmitted(&mut self, owner: &Arc<str>, records: Vec<(Key, Record)>, dispatch: &mut Dispatch) {
+    fn take_resubmitted(&mut self, owner: &Arc<str>, records: Vec<(Key, Record)>, backlog: &mut Backlog) {
         let (mut items, mut parts) = (Vec::new(), Vec::new());
         for (key, record) in records {
             match record.kept.as_deref() {
@@ -199,12 +197,12 @@ impl Inbox {
                 Some(Kept::Part { part, .. }) => parts.push(part.clone()),
                 _ => {
                     let last_error = Some("no enabled notification takes this source's documents".into());
-                    dispatch.shelve(Shelf::Suspended, &Record { last_error, ..record.clone() });
+                    backlog.shelve(Shelf::Suspended, Record { last_error, ..record.clone() });
                 }
             }
-            dispatch.unshelve(key, &record);
+            backlog.remove(key, &record);
         }
-        self.add_parts(parts, dispatch);
+        self.add_parts(parts, backlog);
         if !items.is_empty() {
             self.lines.entry(owner.clone()).or_default().put_first(items);
         }

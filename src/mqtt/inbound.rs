@@ -110,7 +110,7 @@ impl Inbound {
         self.answers.clear();
     }
 
-    pub(super) fn poll_answer(&mut self, commits: Commits) -> Option<(Ack, PacketId)> {
+    pub(super) fn poll_answer(&mut self, commits: &Commits) -> Option<(Ack, PacketId)> {
         self.answers.pop_front_if(|(ticket, ..)| commits.is_durable(*ticket)).map(|(_, kind, id)| (kind, id))
     }
 }

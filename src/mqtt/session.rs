@@ -106,6 +106,8 @@ pub enum Event<T> {
         unanswered: Vec<PacketId>,
         repeated: Vec<PacketId>,
     },
+    /// The broker has taken the PUBLISH of an exchange that is not complete yet.
+    Accepted(PacketId),
     /// The exchange is `Claimed` again, for the owner to send again, withdraw or disown.
     Refused(PacketId, Refusal),
     Complete(T),
@@ -152,7 +154,7 @@ pub struct Session<T> {
 
 impl<T> Session<T> {
     /// `established` says that the broker was given this session before. A new one starts clean.
-    pub fn new(settings: Settings, greeting: Greeting, established: bool, now: Instant) -> Self {
+    pub fn new(settings: Settings, greeting: Greeting, established: bool, commits: Commits, now: Instant) -> Self {
         Self {
             connection: Connection::new(settings, greeting, !established, now),
             exchanges: BTreeMap::new(),
@@ -173,7 +175,7 @@ impl<T> Session<T> {
             was_lost: false,
             dial_after: Ticket::default(),
             enabled: true,
-            commits: Commits::default(),
+            commits,
             changed: false,
         }
     }
@@ -244,6 +246,12 @@ impl<T> Session<T> {
         &self.exchanges
     }
 
+    /// An exchange that has not been disowned.
+    pub fn exchange(&self, id: PacketId) -> Option<(&Exchange<T>, &T)> {
+        let exchange = self.exchanges.get(&id)?;
+        Some((exchange, exchange.cargo.as_ref()?))
+    }
+
     pub fn cargo_mut(&mut self, id: PacketId) -> Option<&mut T> {
         self.exchanges.get_mut(&id)?.cargo.as_mut()
     }
@@ -257,7 +265,7 @@ impl<T> Session<T> {
         self.on_the_wire - self.awaiting_ping.len() < self.window()
             && self.awaiting_ping.len() < WIDEST_WINDOW
             && !self.connection.is_congested()
-            && self.markers.allows_publishing(self.commits)
+            && self.markers.allows_publishing(&self.commits)
     }
 
     /// How many PUBLISH packets have had no answer yet.
@@ -279,8 +287,9 @@ impl<T> Session<T> {
         self.awaits_broker() && self.exchanges.len() == self.unanswered() + self.released.len() + self.uncounted.len()
     }
 
-    pub fn is_half_free(&self) -> bool {
-        self.on_the_wire <= self.window() / 2
+    /// A commit frees places in the window only for exchanges whose PUBREL waits for it.
+    pub fn needs_commit_for_room(&self) -> bool {
+        self.on_the_wire > self.window() / 2 && !self.accepted.is_empty()
     }
 
     pub fn is_quiet(&self) -> bool {
@@ -337,7 +346,7 @@ impl<T> Session<T> {
             self.markers.pace(window, now);
         }
         if window > 0 {
-            self.changed |= self.markers.send(&mut self.connection, self.commits);
+            self.changed |= self.markers.send(&mut self.connection, &self.commits);
         }
     }
 
@@ -392,17 +401,12 @@ impl<T> Session<T> {
         self.changed
     }
 
-    /// Returns whether the session's state belongs in the commit that now begins.
-    pub fn begin_commit(&mut self) -> bool {
+    /// Call it just before each commit begins. Returns whether the session's state belongs in that commit.
+    pub fn take_change(&mut self) -> bool {
         if self.changed {
             self.markers.draw_names(self.commits.next());
         }
-        self.commits.begin();
         std::mem::take(&mut self.changed)
-    }
-
-    pub fn finish_commit(&mut self) {
-        self.commits.finish();
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -561,7 +565,7 @@ impl<T> Session<T> {
         exchange.is_unheard = code == reason::NO_SUBSCRIBERS;
         exchange.stage = if kind == Ack::PubAck { Stage::Answered } else { Stage::Received };
         self.count_answer(id);
-        None
+        self.exchanges.contains_key(&id).then_some(Event::Accepted(id))
     }
 
     fn accept(&mut self, id: PacketId) {
@@ -596,7 +600,7 @@ impl<T> Session<T> {
             self.released.extend(self.accepted.pop_front());
             self.connection.send_ack(Ack::PubRel, id);
         }
-        while let Some((kind, id)) = self.inbound.poll_answer(self.commits) {
+        while let Some((kind, id)) = self.inbound.poll_answer(&self.commits) {
             self.connection.send_ack(kind, id);
         }
     }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Answer, Checkpoints, Entry, Found, Groups, Key, LaneId, LaneState, Ledger, Name, Position, Query, Record,
-    SavedSession, Scan,
+    Answer, Entry, Found, Groups, Key, LaneId, LaneState, Ledger, Name, Position, Query, Record, SavedSession, Scan,
+    Stream, Witnesses,
 };
 use crate::change::TriggerChange;
 use crate::document::Note;
@@ -15,7 +15,9 @@ pub enum Change {
     Record(Key, Option<Record>),
     Lane(LaneId, Option<LaneState>),
     Ledger(Ledger),
-    Checkpoints(Checkpoints),
+    /// Streams are numbered from zero, as they are made, and are never removed.
+    Stream(u64, Stream),
+    Witnesses(Witnesses),
     Groups(Groups),
     Session(Arc<str>, Option<SavedSession>),
     Retained((Arc<str>, Arc<str>), Option<Position>),
@@ -32,6 +34,8 @@ pub enum Change {
 /// One commit, and then reads that see it. With no changes, nothing is written.
 #[derive(Debug, Default)]
 pub struct Job {
+    /// The number of the commit. One that does not rise above the last is raised.
+    pub sequence: u64,
     pub changes: Vec<Change>,
     /// More messages for the heads of lanes.
     pub pages: Vec<PageRequest>,

@@ -26,10 +26,10 @@ pub fn vitals(rows: &Rows) -> Result<Saved, Error> {
         ledger: one::<v1::Ledger>(rows, key::LEDGER)?.thaw().unwrap_or_default(),
         lanes: all(rows, key::LANE, |key, lane: v1::Lane| Ok((key::number(key)?, lane.thaw())))?,
         sessions: all(rows, key::SESSION, |key, session: v2::Session| Ok((key::text(key)?.into(), session.thaw())))?,
-        checkpoints: one::<v2::Witnesses>(rows, key::WITNESSES)?.map(Frozen::thaw).unwrap_or_default(),
+        witnesses: one::<v2::Witnesses>(rows, key::WITNESSES)?.map(Frozen::thaw).unwrap_or_default(),
         ..Saved::default()
     };
-    saved.ledger.streams = all(rows, key::STREAM, |_, stream: v1::Stream| Ok(stream.thaw()))?;
+    saved.streams = all(rows, key::STREAM, |_, stream: v1::Stream| Ok(stream.thaw()))?;
     Ok(saved)
 }
 

@@ -30,7 +30,7 @@ pub use kept::{Answer, Kept, Name, OldMarks, PartsRequest, Query};
 pub use record::{Age, Key, LaneId, LaneKind, Position, QueueName, Record, Shelf, after};
 pub use salvage::{Salvaged, salvage};
 pub use scan::{Filter, Found, Scan};
-pub use state::{Checkpoints, Entry, Fault, Hold, LaneState, Ledger, Saved, SavedExchange, SavedSession, Stream};
+pub use state::{Entry, Fault, Hold, LaneState, Ledger, Saved, SavedExchange, SavedSession, Stream, Witnesses};
 pub use storage::File;
 pub use store::Store;
 pub use watch::{Displacement, Rescued, Watch};

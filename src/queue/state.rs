@@ -15,7 +15,11 @@ use crate::mqtt::{PacketId, SavedMarkers};
 pub struct Saved {
     /// Random, and made with the queue.
     pub queue_id: u64,
+    /// The number of the last commit.
+    pub sequence: u64,
     pub ledger: Ledger,
+    /// In the order of their numbers.
+    pub streams: Vec<Stream>,
     pub lanes: Vec<(LaneId, LaneState)>,
     /// The start of each lane of the main queue, through its last message that has a packet id.
     pub heads: Vec<Page>,
@@ -25,12 +29,12 @@ pub struct Saved {
     /// The newest retained message that was delivered to each topic.
     pub last_values: Vec<Record>,
     pub triggers: Vec<(String, Vec<u8>)>,
-    pub checkpoints: Checkpoints,
+    pub witnesses: Witnesses,
     pub groups: Groups,
 }
 
 /// By stream id, the first `seq` after each start, until the consumer has confirmed it.
-pub type Checkpoints = BTreeMap<u64, BTreeSet<u64>>;
+pub type Witnesses = BTreeMap<u64, BTreeSet<u64>>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
@@ -39,7 +43,6 @@ pub struct Ledger {
     /// The queue's clock at this commit, and the wall clock in milliseconds.
     pub age: Age,
     pub wall: i64,
-    pub streams: Vec<Stream>,
     pub paused: bool,
     /// By notification.
     pub holds: BTreeMap<Arc<str>, Hold>,
@@ -102,6 +105,18 @@ pub struct SavedSession {
     pub markers: SavedMarkers,
     /// Messages that were born before this may have been delivered by a later state of the queue.
     pub repeats_before: Position,
+}
+
+impl SavedSession {
+    pub fn new(identity: String) -> Self {
+        Self {
+            identity,
+            established: false,
+            exchanges: Vec::new(),
+            markers: SavedMarkers::default(),
+            repeats_before: 0,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -2,12 +2,10 @@
 
 use super::format::{self, VERSION, key, upgrade, v1};
 use super::storage::{Commit, File, Rows, Storage};
-use super::{Change, Damage, Done, Error, Job, Reading, Saved, Stream, load, records, write};
+use super::{Change, Damage, Done, Error, Job, Reading, Saved, load, records, write};
 
 pub struct Store {
     pub(super) storage: Storage,
-    /// As they are stored.
-    streams: Vec<Stream>,
 }
 
 fn header(rows: &Rows) -> Result<v1::Header, Error> {
@@ -35,7 +33,8 @@ impl Store {
         if version == 1 {
             storage.apply(upgrade::from_format_1(storage.rows(), queue_id)?);
         }
-        Ok(Self { streams: load::vitals(storage.rows())?.ledger.streams, storage })
+        load::vitals(storage.rows())?;
+        Ok(Self { storage })
     }
 
     /// `log` must have its full size already. `seed` is a random number.
@@ -44,12 +43,12 @@ impl Store {
     }
 
     pub fn load(&self) -> Result<Saved, Error> {
-        load::saved(self.storage.rows())
+        Ok(Saved { sequence: self.storage.sequence(), ..load::saved(self.storage.rows())? })
     }
 
     pub fn run(&mut self, job: Job) -> Result<Done, Error> {
         if !job.changes.is_empty() {
-            self.commit(&job.changes)?;
+            self.commit_as(job.sequence, &job.changes)?;
         }
         let rows = self.storage.rows();
         let pages = job.pages.iter().map(|&request| records::page(rows, request, 0)).collect::<Result<_, _>>()?;
@@ -64,8 +63,12 @@ impl Store {
     }
 
     pub(super) fn commit(&mut self, changes: &[Change]) -> Result<(), Error> {
-        let commit = write::commit(self.storage.rows(), changes, &mut self.streams)?;
-        self.storage.commit(Commit { sequence: self.storage.sequence() + 1, ..commit })
+        self.commit_as(0, changes)
+    }
+
+    fn commit_as(&mut self, sequence: u64, changes: &[Change]) -> Result<(), Error> {
+        let commit = write::commit(self.storage.rows(), changes)?;
+        self.storage.commit(Commit { sequence: sequence.max(self.storage.sequence() + 1), ..commit })
     }
 
     pub(super) fn write_checkpoint(&mut self) -> Result<(), Error> {

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::format::{self, Bytes, Frozen, key, v1, v2};
+use super::format::{Bytes, Frozen, key, v1, v2};
 use super::storage::{Commit, Rows};
-use super::{Change, Error, Stream, records};
+use super::{Change, Error, records};
 
-/// `streams` are those that the rows hold. They are brought up to date.
-pub fn commit(rows: &Rows, changes: &[Change], streams: &mut Vec<Stream>) -> Result<Commit, Error> {
+pub fn commit(rows: &Rows, changes: &[Change]) -> Result<Commit, Error> {
     let mut commit = Commit::default();
     // Only the last change to each record counts.
     let mut records = BTreeMap::new();
@@ -15,11 +14,9 @@ pub fn commit(rows: &Rows, changes: &[Change], streams: &mut Vec<Stream>) -> Res
         match change {
             Change::Record(at, record) => drop(records.insert(*at, record.as_ref())),
             Change::Lane(id, lane) => commit.set(key::numbered(key::LANE, *id), lane.as_ref().map(v1::Lane::freeze)),
-            Change::Ledger(ledger) => {
-                format::put_ledger(&mut commit, ledger, streams);
-                streams.clone_from(&ledger.streams);
-            }
-            Change::Checkpoints(witnesses) => commit.put([key::WITNESSES], &v2::Witnesses::freeze(witnesses)),
+            Change::Ledger(ledger) => commit.put([key::LEDGER], &v1::Ledger::freeze(ledger)),
+            Change::Stream(number, it) => commit.put(key::numbered(key::STREAM, *number), &v1::Stream::freeze(it)),
+            Change::Witnesses(witnesses) => commit.put([key::WITNESSES], &v2::Witnesses::freeze(witnesses)),
             Change::Groups(groups) => commit.put([key::GROUPS], &v2::Groups::freeze(groups)),
             Change::Session(to, session) => {
                 commit.set(key::named(key::SESSION, to), session.as_ref().map(v2::Session::freeze));

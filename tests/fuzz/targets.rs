@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Instant;
 
+use plantpost::change::CommitCounter;
 use plantpost::config::{self, Variables};
 use plantpost::document::{Interchange, Origin};
 use plantpost::inbox::Plan;
@@ -78,7 +79,8 @@ fn broker_bytes(bytes: &[u8]) {
     let Some((&mode, bytes)) = bytes.split_first() else { return };
     let (now, protocol) = (Instant::now(), if mode & 1 == 0 { Protocol::V5 } else { Protocol::V311 });
     let settings = mqtt::Settings { protocol, ..mqtt::Settings::new("mqtt://127.0.0.1".parse().unwrap()) };
-    let mut session = Session::new(settings, Greeting::default(), true, now);
+let mut commits = CommitCounter::default();
+    let mut session = Session::new(settings, Greeting::default(), true, commits.shared().clone(), now);
     (1..4).for_each(|id| session.restore(id, Qos::ExactlyOnce, id == 3, Some(())));
     session.poll_event(now);
     session.connection_mut().handle_opened(now);
@@ -94,8 +96,9 @@ fn broker_bytes(bytes: &[u8]) {
                 _ = session.publish(id, Publish::new("t", "", Qos::ExactlyOnce), now);
             }
         }
-        session.begin_commit();
-        session.finish_commit();
+        session.take_change();
+commits.begin();
+        commits.finish();
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use plantpost::dispatch::Verb;
+use plantpost::delivery::Verb;
 use plantpost::queue::{Change, Key, LaneId, LaneKind, QueueName, Record, Shelf};
 use serde::Deserialize;
 use serde_json::Value;

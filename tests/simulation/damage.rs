@@ -41,13 +41,14 @@ fn sample(is_closed: bool) -> Sample {
             messages.remove(&at(delivered));
             changes.push(Change::Record(at(delivered), None));
         }
-        let mut ledger = Ledger { next_position: position + 1, ..Ledger::default() };
+        let ledger = Ledger { next_position: position + 1, ..Ledger::default() };
         for lane in 0..LANES {
             let own = || messages.iter().filter(|(key, _)| key.lane == lane).map(|(_, record)| record);
             let (count, last_seq) = (own().count() as u64, own().map(|record| record.seq).max().unwrap_or(0));
             let kind = LaneKind::Eoio { group: group(lane) };
             changes.push(Change::Lane(lane, Some(LaneState { kind, count, bytes: own().map(Record::size).sum() })));
-            ledger.streams.push(Stream { queued: count, last_seq, ..Stream::new(group(lane), "mes".into(), lane) });
+            let stream = Stream { queued: count, last_seq, ..Stream::new(group(lane), "mes".into(), lane) };
+            changes.push(Change::Stream(lane, stream));
         }
         changes.push(Change::Ledger(ledger));
         store.run(Job { changes, ..Job::default() }).unwrap();
@@ -163,7 +164,7 @@ fn a_lost_sector_or_block_blocks_its_groups_and_leaves_the_rest() {
                 "{key:?} is passed: {salvaged}"
             );
         }
-        for stream in &saved.ledger.streams {
+        for stream in &saved.streams {
             let own = messages
                 .iter()
                 .filter(|(key, it)| !in_doubt(key) && it.message.route.eoio == Some(stream.group.clone()));

@@ -1,4 +1,4 @@
-//! The production trigger, dispatch, session, queue and consumer code, run against a simulated plant,
+//! The production trigger, delivery, session, queue and consumer code, run against a simulated plant,
 //! disk, network and brokers that fail in every way that can be survived. A seed fixes a whole run.
 //!
 //! `PLANTPOST_SEEDS=17` replays one seed, and `PLANTPOST_SEEDS=0..50000` runs many.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use plantpost::agent::{Applied, AskError, Count, Miss, Pursuit, Reply, Request};
-use plantpost::dispatch::{Act, Author, Selection, Verb};
+use plantpost::delivery::{Act, Author, Selection, Verb};
 use plantpost::queue::{Filter, QueueName};
 use tokio::sync::oneshot::{self, error::TryRecvError};
 use uuid::Uuid;

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use plantpost::agent::{Core, Settings};
 use plantpost::clock::Now;
+use plantpost::mqtt::Connection;
 use plantpost::queue::{self, Change, Done, Job, Key, Ledger, PageRequest, QueueName, Record, Room, Saved, Store};
+use plantpost::sink::mqtt::MqttSink;
 
 use crate::Tally;
 use crate::broker::{Broker, Deafness};
@@ -199,7 +201,7 @@ impl<'a> World<'a> {
             (2, _) => return self.consumer.step(&mut self.links[1], &mut self.random, &mut self.checker),
             (3, None) => self.start(),
             (4 | 5, Some(agent)) => {
-                let connection = agent.core.dispatch().connections().nth(side).unwrap();
+                let connection = connections(&mut agent.core).nth(side).unwrap();
                 let moved =
                     self.links[side].towards_agent(connection, &self.brokers[side], &mut self.random, self.now.mono);
                 return moved && self.with_core(|_| ()).is_some();
@@ -215,7 +217,7 @@ impl<'a> World<'a> {
                     (agent.done.take().unwrap(), if self.disk.state().full { Room::Full } else { Room::Enough });
                 self.with_core(|core| {
                     core.handle_done(done);
-                    core.dispatch().set_disk(room);
+                    core.backlog().set_disk(room);
                 });
             }
             (10, Some(_)) => return self.mind_the_agent(),
@@ -227,7 +229,7 @@ impl<'a> World<'a> {
     fn mind_the_agent(&mut self) -> bool {
         let agent = self.agent.as_mut().unwrap();
         if agent.core.is_stopping() && agent.core.is_settled() {
-            if agent.core.dispatch().fault().is_some() {
+            if agent.core.desk.fault().is_some() {
                 self.checker.tally.saw("a stop with status 69");
             }
             // If closing fails, the log still holds every commit.
@@ -237,7 +239,7 @@ impl<'a> World<'a> {
             self.finish_reload();
         } else if let Some(destination) = agent.monitors.pop() {
             let available = self.brokers[0].denied.is_empty();
-            self.with_core(|core| core.dispatch().handle_monitor(&destination, available));
+            self.with_core(|core| core.handle_monitor(&destination, available));
         } else if agent.core.deadline().is_some_and(|deadline| deadline <= self.now.mono) {
             self.with_core(|_| ());
         } else {
@@ -261,7 +263,7 @@ impl<'a> World<'a> {
 
     /// After a storage error the same process builds everything again.
     fn fail(&mut self) {
-        let losses = self.agent.as_mut().unwrap().core.dispatch().unrecorded_losses();
+        let losses = self.agent.as_mut().unwrap().core.unrecorded_losses();
         self.end_agent();
         self.unrecorded_losses = losses;
     }
@@ -293,13 +295,13 @@ impl<'a> World<'a> {
             let commit = Commit { changes: job.changes.clone(), gathered };
             agent.job = Some((job, commit));
         }
-        while let Some((destination, _)) = agent.core.dispatch().poll_monitor() {
+        while let Some((destination, _)) = agent.core.poll_monitor() {
             agent.monitors.push(destination);
         }
-        if agent.core.dispatch().room() != Room::Enough && !self.disk.state().full {
+        if agent.core.backlog().room() != Room::Enough && !self.disk.state().full {
             self.checker.tally.saw("a full queue");
         }
-        self.links.iter_mut().zip(agent.core.dispatch().connections()).for_each(|(link, it)| link.follow(it));
+        self.links.iter_mut().zip(connections(&mut agent.core)).for_each(|(link, it)| link.follow(it));
         Some(())
     }
 
@@ -351,11 +353,15 @@ impl<'a> World<'a> {
         self.checker.reopened(&rows, failed, took_effect);
         self.checker.clock_misled |= self.has_jumped;
         let mut core = Core::new(self.settings.clone(), saved, self.random.u64(..), self.now).unwrap();
-        self.unrecorded_losses.iter().for_each(|destination| core.dispatch().distrust(destination));
+        self.unrecorded_losses.iter().for_each(|destination| core.distrust(destination));
         let (source, gathering_since) = (Source::new(&self.settings), self.now.mono);
         self.agent = Some(Agent { core, store, source, job: None, done: None, gathering_since, monitors: Vec::new() });
         self.with_core(|_| ());
     }
+}
+
+fn connections(core: &mut Core) -> impl Iterator<Item = &mut Connection> {
+    core.sinks().map(|sink| sink.as_kind::<MqttSink>().connection())
 }
 
 fn ledger(commit: &Commit) -> Option<&Ledger> {
@@ -369,6 +375,10 @@ fn took_effect(commit: &Commit, saved: &Saved, rows: &BTreeMap<Key, Record>) -> 
     let last_words: BTreeMap<_, _> = records.collect();
     last_words.into_iter().all(|(key, row)| rows.get(key) == row.as_ref())
         && ledger(commit).is_none_or(|it| *it == saved.ledger)
+        && commit.changes.iter().all(|change| match change {
+            Change::Stream(number, stream) => saved.streams.get(*number as usize) == Some(stream),
+            _ => true,
+        })
         && commit.changes.iter().all(|change| match change {
             Change::Session(to, Some(session)) => {
                 saved.sessions.get(to).is_some_and(|it| it.markers == session.markers)

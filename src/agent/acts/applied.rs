@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use uuid::Uuid;
 
-use crate::dispatch::Verb;
+use crate::delivery::Verb;
 use crate::words;
 
 /// Each message that was counted is changed, needless or missed. One that failed again is both changed and missed.

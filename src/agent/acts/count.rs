@@ -8,7 +8,7 @@ use super::routes::Routes;
 use super::{Batch, batches};
 use crate::agent::operate::UNEXPECTED;
 use crate::agent::{Reply, Request};
-use crate::dispatch::{Census, Listed, Verb};
+use crate::delivery::{Census, Listed, Verb};
 use crate::queue::{Filter, Position, QueueName};
 
 /// How many of the first messages a preview shows.

@@ -9,7 +9,7 @@ use super::pursuit::Resubmitted;
 use super::{Applied, Count, Miss, Pursuit};
 use crate::agent::operate::UNEXPECTED;
 use crate::agent::{AskError, Client, Reply, Request};
-use crate::dispatch::{Act, Author, Census, Selection};
+use crate::delivery::{Act, Author, Census, Selection};
 use crate::queue::{Filter, Position, QueueName};
 
 /// How long to wait without progress: for the exchange of a message that the broker may hold, and for a pipeline.

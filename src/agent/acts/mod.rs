@@ -15,7 +15,7 @@ pub use applied::{Applied, Miss};
 pub use count::Count;
 pub use pursuit::Pursuit;
 
-use crate::dispatch::Place;
+use crate::delivery::Place;
 use crate::queue::{Position, QueueName};
 
 /// As many messages as one request acts on, and where they were last seen.

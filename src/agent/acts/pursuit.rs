@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::{Applied, Batch, Count, Miss, batches};
 use crate::agent::operate::UNEXPECTED;
 use crate::agent::{AskError, Reply, Request};
-use crate::dispatch::{Act, Census, CensusStep, Cursor, Fate, Place, Selection, Step, Verb};
+use crate::delivery::{Act, Census, CensusStep, Cursor, Fate, Place, Selection, Step, Verb};
 use crate::queue::{Filter, Position, QueueName};
 
 pub struct Pursuit {

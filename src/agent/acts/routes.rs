@@ -1,6 +1,6 @@
 //! What a reroute will do, summed up for its preview.
 
-use crate::dispatch::Rerouting;
+use crate::delivery::Rerouting;
 use crate::message::Route;
 use crate::words;
 

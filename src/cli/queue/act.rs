@@ -9,7 +9,7 @@ use super::look;
 use super::select::{Progress, Select};
 use crate::agent::{Applied, Client, Count};
 use crate::cli::{Failure, Outcome, agent_file, operator, output};
-use crate::dispatch::Verb;
+use crate::delivery::Verb;
 use crate::queue::QueueName;
 use crate::{config, words};
 

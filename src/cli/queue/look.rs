@@ -9,8 +9,9 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::json;
 
 use super::select::{Select, walk};
+use crate::backlog::Particulars;
 use crate::cli::{Failure, Outcome, operator, output};
-use crate::dispatch::{Listed, Particulars, Selection};
+use crate::delivery::{Listed, Selection};
 use crate::queue::{Position, QueueName};
 use crate::{clock, words};
 

@@ -7,7 +7,7 @@ mod select;
 use std::path::PathBuf;
 
 use super::Outcome;
-use crate::dispatch::Verb;
+use crate::delivery::Verb;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::agent::Client;
 use crate::cli::{Failure, Outcome};
-use crate::dispatch::{Selection, Step};
+use crate::delivery::{Selection, Step};
 use crate::queue::{Filter, QueueName};
 
 #[derive(clap::Args)]

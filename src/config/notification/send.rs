@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::Reader;
+use crate::backlog::Policy;
 use crate::config::destination::{self, Defaults};
 use crate::config::{Item, Section, delivery};
-use crate::dispatch::Policy;
 use crate::message::Qos;
 use crate::mqtt::Protocol;
 use crate::notification::settings::{Assignment, Payload};

@@ -300,7 +300,7 @@ impl Markers {
         self.requests.is_overdue(connection).then(|| self.give_up(Obstacle::Unanswered, connection, now))
     }
 
-    pub fn allows_publishing(&self, commits: Commits) -> bool {
+    pub fn allows_publishing(&self, commits: &Commits) -> bool {
         match self.phase {
             Phase::Working => self.first.is_some_and(|ticket| commits.is_durable(ticket)),
             Phase::Checking(_) => false,
@@ -349,7 +349,7 @@ impl Markers {
     }
 
     /// Begins the check, or sends a marker, if that is due. Returns whether a commit is needed for more names.
-    pub fn send(&mut self, connection: &mut Connection, commits: Commits) -> bool {
+    pub fn send(&mut self, connection: &mut Connection, commits: &Commits) -> bool {
         // With no PUBLISH under way, a broker that hangs up has done so because of the check.
         if matches!(self.phase, Phase::Unchecked) && self.wanted && connection.unanswered == 0 {
             self.begin_check(None, connection);

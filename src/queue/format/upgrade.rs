@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use super::frozen::{Bytes, Frozen};
-use super::{VERSION, key, put_header, put_ledger, v1, v2};
+use super::frozen::Bytes;
+use super::{VERSION, key, put_header, v1, v2};
 use crate::queue::Error;
 use crate::queue::storage::{Checked, Checksum, Commit, Rows};
 
@@ -14,7 +14,11 @@ pub fn from_format_1(rows: &Rows, queue_id: u64) -> Result<Commit, Error> {
     let mut commit = Commit::default();
     put_header(&mut commit, v1::Header { version: VERSION, queue_id });
     if let Some(row) = rows.get(&[key::LEDGER])? {
-        put_ledger(&mut commit, &row.decode::<v1::Ledger>()?.thaw(), &[]);
+        let mut ledger: v1::Ledger = row.decode()?;
+        for (number, stream) in (0..).zip(ledger.streams.drain(..)) {
+            commit.put(key::numbered(key::STREAM, number), &stream);
+        }
+        commit.put([key::LEDGER], &ledger);
     }
     for row in rows.with_prefix(&[key::LANE])? {
         let row = row?;

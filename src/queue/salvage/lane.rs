@@ -71,7 +71,7 @@ impl Repair {
 
     /// Makes the stream if its row is lost.
     fn stream(&mut self, group: &Arc<str>, destination: &Arc<str>) -> &mut Stream {
-        let streams = &mut self.saved.ledger.streams;
+        let streams = &mut self.saved.streams;
         let index = streams.iter().position(|stream| stream.group == *group && stream.destination == *destination);
         let index = index.unwrap_or_else(|| {
             streams.push(Stream::new(group.clone(), destination.clone(), self.random.u64(..)));
@@ -173,7 +173,7 @@ impl Mender {
         let Some(group) = self.group() else { return false };
         let after_last = self.last.clone().map(|(destination, seq)| (destination, seq + 1));
         let before_next = next.map(|next| (next.message.route.destination.clone(), next.seq.saturating_sub(1).max(1)));
-        let stream = repair.saved.ledger.streams.iter().find(|stream| stream.group == group);
+        let stream = repair.saved.streams.iter().find(|stream| stream.group == group);
         let newest = stream.map(|stream| (stream.destination.clone(), stream.last_seq));
         let Some((destination, guessed_seq)) = after_last.or(before_next).or(newest) else { return false };
 

@@ -103,9 +103,11 @@ struct Repair {
 impl Repair {
     fn run(&mut self) -> Result<(), Error> {
         self.remove_rows(key::PART)?;
+        // The streams that are left are numbered anew.
+        self.remove_rows(key::STREAM)?;
         self.saved.lanes = self.survey()?.into_iter().collect();
         self.shelve_bodies_without_a_place()?;
-        self.saved.ledger.streams.iter_mut().for_each(|stream| stream.queued = 0);
+        self.saved.streams.iter_mut().for_each(|stream| stream.queued = 0);
         for (id, totals) in std::mem::take(&mut self.saved.lanes) {
             let totals = self.mend_lane(id, &totals)?;
             self.saved.lanes.push((id, totals));
@@ -119,7 +121,7 @@ impl Repair {
         ledger.marked = marks.sum::<Result<_, Error>>()?;
         ledger.fault = None;
         if self.losses.commits {
-            ledger.streams.iter_mut().for_each(|stream| stream.id = self.random.u64(..));
+            self.saved.streams.iter_mut().for_each(|stream| stream.id = self.random.u64(..));
         }
         Ok(())
     }
@@ -232,12 +234,13 @@ impl Repair {
     }
 
     fn finish(mut self) -> Result<(Store, Salvaged), Error> {
-        let Saved { mut ledger, lanes, sessions, .. } = self.saved;
+        let Saved { mut ledger, streams, lanes, sessions, .. } = self.saved;
         let what = format!("{}{}", if self.found.is_whole() { "" } else { "gap: " }, self.found);
         let line = Entry { time: self.now, who: "agent".into(), what, count: self.found.lost_messages, reason: None };
         let mut changes = vec![Change::History(ledger.next_entry, Some(line))];
         ledger.next_entry += 1;
         changes.push(Change::Ledger(ledger));
+        changes.extend((0..).zip(streams).map(|(number, stream)| Change::Stream(number, stream)));
         changes.extend(lanes.into_iter().map(|(id, lane)| Change::Lane(id, Some(lane).filter(|lane| lane.count > 0))));
         changes.extend(sessions.into_iter().map(|(to, session)| Change::Session(to, Some(session))));
         self.store.commit(&changes)?;

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
-use plantpost::dispatch::{Bundle, InDoubt, OnRetryFailure, Policy};
+use plantpost::backlog::{Bundle, OnRetryFailure, Policy};
 use plantpost::mqtt::{Protocol, Scheme, Signer};
+use plantpost::sink::InDoubt;
 
 use super::*;
 use crate::support::Agent;
@@ -43,8 +44,9 @@ fn every_destination_key_reaches_its_setting() {
     let keys = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=line -keyout key.pem -out cert.pem \
                 && cp cert.pem ca.pem && cp key.pem sign.pem";
     Ran::of(std::process::Command::new("sh").args(["-c", keys]).current_dir(agent.folder())).ok();
-    let [cloud, old] = config::load(&agent.file()).unwrap().settings.dispatch.destinations.try_into().unwrap();
-    let (mqtt, monitor, receipts) = (cloud.mqtt, cloud.resource_monitor.unwrap(), cloud.receipts.unwrap());
+    let [cloud, old] = config::load(&agent.file()).unwrap().settings.delivery.destinations.try_into().unwrap();
+    let (own, old_mqtt) = (super::mqtt_of(&cloud), super::mqtt_of(&old).connection);
+    let (mqtt, monitor, receipts) = (own.connection, cloud.resource_monitor.unwrap(), cloud.receipts.unwrap());
     assert_eq!((mqtt.endpoint.scheme, mqtt.endpoint.port, mqtt.protocol), (Scheme::Wss, 8443, Protocol::V5));
     assert_eq!((mqtt.client_id.as_deref(), mqtt.username.as_deref()), (Some("line-7"), Some("line")));
     assert_eq!(mqtt.password.unwrap().expose(), " open sesame");
@@ -53,12 +55,12 @@ fn every_destination_key_reaches_its_setting() {
         (Some(file("ca.pem")), Some((file("cert.pem"), file("key.pem"))))
     );
     assert_eq!((mqtt.tls.alpn, mqtt.keep_alive.as_secs()), (vec!["mqtt".to_owned()], 60));
-    assert_eq!((cloud.status_topic.as_deref(), cloud.in_doubt), (Some("line/status"), InDoubt::Hold));
-    assert_eq!((cloud.max_queue_size, cloud.signer), (Some(2 << 20), Signer::read(&file("sign.pem")).ok()));
+    assert_eq!((own.status_topic.as_deref(), cloud.in_doubt), (Some("line/status"), InDoubt::Hold));
+    assert_eq!((cloud.max_queue_size, own.signer), (Some(2 << 20), Signer::read(&file("sign.pem")).ok()));
     assert_eq!((monitor.command.join(" "), monitor.every.as_secs()), ("./up -q".into(), 5));
     assert_eq!(monitor.directory, agent.folder());
     assert_eq!((receipts.topic.as_str(), receipts.timeout.as_secs()), ("line/receipts", 3));
-    assert_eq!((old.mqtt.protocol, old.mqtt.endpoint.port, old.in_use), (Protocol::V311, 1883, false));
+    assert_eq!((old_mqtt.protocol, old_mqtt.endpoint.port, old.in_use), (Protocol::V311, 1883, false));
 }
 
 #[test]
@@ -120,8 +122,8 @@ fn every_delivery_key_reaches_the_policy() {
         errors_to: Some("line/errors".into()),
         bundle: Some(Bundle { max_messages: 100, max_wait: seconds(1) }),
     };
-    assert_eq!(load(&(whole() + keys)).dispatch.policies["count"], expected);
-    assert_eq!(load(&whole()).dispatch.policies["count"], Policy::DEFAULT);
+    assert_eq!(load(&(whole() + keys)).delivery.policies["count"], expected);
+    assert_eq!(load(&whole()).delivery.policies["count"], Policy::DEFAULT);
 }
 
 #[test]

@@ -10,11 +10,11 @@ fn write(agent: &Agent, name: &str, bytes: impl AsRef<[u8]>) {
 #[test]
 fn every_agent_key_reaches_its_setting() {
     let keys = "max_dispatch_threads = 3\nmax_queue_size = \"1GB\"\ncommit_interval = \"50ms\"\njournal = \"2d\"";
-    let Settings { name, state_dir, commit_interval, dispatch, .. } =
+    let Settings { name, state_dir, commit_interval, delivery, .. } =
         load(&format!("[agent]\n{keys}\nstate_dir = \"q\""));
     assert_eq!((&*name, state_dir.to_str(), commit_interval.as_millis()), ("line", Some("q"), 50));
-    assert_eq!((dispatch.max_dispatch_threads, dispatch.max_queue_size), (3, 1_000_000_000));
-    assert_eq!(dispatch.journal.unwrap().as_secs(), 172_800);
+    assert_eq!((delivery.max_dispatch_threads, delivery.max_queue_size), (3, 1_000_000_000));
+    assert_eq!(delivery.journal.unwrap().as_secs(), 172_800);
 }
 
 #[test]
@@ -58,8 +58,8 @@ fn includes_nest_and_paths_start_at_the_file_that_holds_them() {
         format!("{DESTINATION}password_file = \"pw\"{}", DESTINATION.replace("mes", "spare")),
     );
     write(&agent, "shared/pw", "sesame\n");
-    let destinations = config::load(&agent.file()).unwrap().settings.dispatch.destinations;
-    assert_eq!(destinations[0].mqtt.password.as_ref().unwrap().expose(), "sesame");
+    let destinations = config::load(&agent.file()).unwrap().settings.delivery.destinations;
+    assert_eq!(super::mqtt_of(&destinations[0]).connection.password.as_ref().unwrap().expose(), "sesame");
     assert_eq!(
         destinations.iter().map(|each| (&*each.name, each.in_use)).collect::<Vec<_>>(),
         [("mes", true), ("spare", false)]
@@ -89,9 +89,9 @@ fn variables_fill_in_text_and_numbers_and_are_not_expanded_twice() {
         username = "$${HOST} costs $5 ${{ x }}"
         password = "${PASSWORD}"
     "#;
-    let dispatch = try_load(text, &[("THREADS", "4"), ("PORT", "1884"), ("PASSWORD", "a\"${PORT}")]).unwrap().dispatch;
-    let mqtt = &dispatch.destinations[0].mqtt;
-    assert_eq!((dispatch.max_dispatch_threads, mqtt.endpoint.to_string()), (4, "mqtt://127.0.0.1:1884".into()));
+    let delivery = try_load(text, &[("THREADS", "4"), ("PORT", "1884"), ("PASSWORD", "a\"${PORT}")]).unwrap().delivery;
+    let mqtt = super::mqtt_of(&delivery.destinations[0]).connection;
+    assert_eq!((delivery.max_dispatch_threads, mqtt.endpoint.to_string()), (4, "mqtt://127.0.0.1:1884".into()));
     assert_eq!(mqtt.username.as_deref(), Some("${HOST} costs $5 ${{ x }}"));
     assert_eq!(mqtt.password.as_ref().unwrap().expose(), "a\"${PORT}");
 }

@@ -74,3 +74,8 @@ pub fn examples() -> Vec<PathBuf> {
     assert!(examples.len() >= 4);
     examples
 }
+
+fn mqtt_of(destination: &plantpost::sink::Destination) -> plantpost::sink::mqtt::Settings {
+    let plantpost::sink::Settings::Mqtt(settings) = &destination.sink;
+    (**settings).clone()
+}

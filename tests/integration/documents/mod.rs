@@ -85,7 +85,7 @@ impl Rig {
     fn new(keys: &str, rest: &str) -> Self {
         let agent = agent("mqtt://127.0.0.1:1", keys, rest);
         let (settings, now) = (load(&agent.file()).unwrap_or_else(|report| panic!("{report}")), Now::read());
-        Self { rehearsal: Rehearsal::new((&settings).into(), &settings.dispatch, now).unwrap(), now, agent }
+        Self { rehearsal: Rehearsal::new((&settings).into(), settings.delivery.backlog(), now).unwrap(), now, agent }
     }
 
     fn pass(&mut self, feeds: &[Feed]) -> Result<Seen, String> {

@@ -1,0 +1,75 @@
+//! How full the queue and its disk are.
+
+use super::Backlog;
+use crate::queue::{Age, QueueName, Room};
+
+/// In hundredths of `max_queue_size`. A level ends a little below where it began, so that it does not flutter.
+const JOURNAL_GOES: u64 = 85;
+const NEARLY_FULL: u64 = 90;
+const FULL: u64 = 100;
+const MARGIN: u64 = 3;
+/// The least time between two calls for the journal to make room.
+const CROWD_OUT_EVERY: Age = 100;
+
+pub struct Space {
+    queue: Room,
+    disk: Room,
+    next_crowding_out: Age,
+}
+
+impl Default for Space {
+    fn default() -> Self {
+        Self { queue: Room::Enough, disk: Room::Enough, next_crowding_out: 0 }
+    }
+}
+
+impl Backlog {
+    /// What counts towards `max_queue_size`.
+    pub fn stored(&self) -> u64 {
+        self.lanes.bytes() + self.ledger.marked
+    }
+
+    pub fn room(&self) -> Room {
+        self.space.queue.min(self.space.disk)
+    }
+
+    pub fn set_disk(&mut self, room: Room) {
+        self.space.disk = room;
+    }
+
+    pub fn is_disk_short(&self) -> bool {
+        self.space.disk < self.space.queue
+    }
+
+    /// Whether work that is under way may go on. It waits for room only while delivery can make some.
+    pub fn may_grow(&self) -> bool {
+        self.room() == Room::Enough || (self.space.disk == Room::Enough && self.lanes.is_main_empty())
+    }
+
+    /// Copies of delivered messages are the first to go.
+    pub fn has_room_for_journal(&self) -> bool {
+        self.space.disk == Room::Enough && self.stored() <= self.share(JOURNAL_GOES)
+    }
+
+    fn share(&self, hundredths: u64) -> u64 {
+        self.settings.max_queue_size / 100 * hundredths
+    }
+
+    /// Call it after each event, so that the limit holds however many come between two commits.
+    pub fn measure_room(&mut self) {
+        let needed = self.stored() - self.lanes.journal_bytes();
+        let reaches = |level, at| needed >= self.share(if self.space.queue <= level { at - MARGIN } else { at });
+        self.space.queue = match (reaches(Room::Full, FULL), reaches(Room::NearlyFull, NEARLY_FULL)) {
+            (true, _) => Room::Full,
+            (false, true) => Room::NearlyFull,
+            (false, false) => Room::Enough,
+        };
+        if self.lanes.journal_bytes() == 0 || self.has_room_for_journal() {
+            return;
+        }
+        if self.space.next_crowding_out <= self.age() {
+            self.space.next_crowding_out = self.age() + CROWD_OUT_EVERY;
+            self.lanes.ids_in(Some(QueueName::Journal)).into_iter().for_each(|id| self.lanes.sweep_by(id, 0));
+        }
+    }
+}

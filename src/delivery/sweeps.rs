@@ -1,0 +1,139 @@
+//! Housekeeping by the clock: lifetimes, automatic resends, and how long messages are kept.
+
+use super::destinations::Destinations;
+use super::probes::Probes;
+use super::retries;
+use crate::backlog::{Backlog, State};
+use crate::queue::{Age, Key, LaneKind, Page, PageRequest, QueueName, Record, Shelf, after};
+
+pub const TOO_OLD: &str = "its `lifetime` ran out";
+const PAGE: u64 = 256 << 10;
+/// The least time between two sweeps of one lane, so that one commit serves many messages.
+const PAUSE: Age = 500;
+
+#[derive(Default)]
+pub struct Sweeper {
+    sweep: Option<Sweep>,
+    probes: Probes,
+}
+
+/// The sweep of one lane that is under way.
+struct Sweep {
+    from: Key,
+    looked_at: u64,
+    /// A probe has been delivered since it began, so what it held back may go.
+    is_outdated: bool,
+}
+
+impl Sweeper {
+    /// After a reload, for which the backlog has every lane swept again.
+    pub fn start_over(&mut self) {
+        self.sweep = None;
+    }
+
+    /// The page that is to be swept next, if any is due.
+    pub fn request(&mut self, backlog: &mut Backlog) -> Option<PageRequest> {
+        while self.sweep.is_none() {
+            let ((due, id), age) = (backlog.lanes().next_sweep()?, backlog.age());
+            if due > age {
+                backlog.wake_at(due);
+                return None;
+            }
+            backlog.lanes_mut().cancel_sweep(id);
+            if backlog.lanes().get(id).is_some_and(|lane| has_time_limits(lane.kind(), backlog)) {
+                backlog.lanes_mut().pause_sweeps(id, age + PAUSE);
+                self.sweep = Some(Sweep { from: Key { lane: id, position: 0 }, looked_at: 0, is_outdated: false });
+            }
+        }
+        self.sweep.as_ref().map(|sweep| PageRequest { from: sweep.from, bytes: PAGE })
+    }
+
+    pub fn handle_page(&mut self, page: Page, backlog: &mut Backlog, destinations: &mut Destinations) {
+        let Some(mut sweep) = self.sweep.take() else { return };
+        let Some(kind) = backlog.lanes().get(page.lane).map(|lane| lane.kind().clone()) else { return };
+        let (age, mut is_last) = (backlog.age(), page.records.is_empty());
+        for (position, record) in page.records {
+            let key = Key { lane: page.lane, position };
+            sweep.from.position = position + 1;
+            let Some(record) = backlog.current(key, record) else { continue };
+            let is_crowded_out = kind.queue() == QueueName::Journal && !backlog.has_room_for_journal();
+            let due = if is_crowded_out { 0 } else { backlog.settings().due(&kind, &record) };
+            if kind.queue() != QueueName::Main && due > age {
+                backlog.lanes_mut().sweep_by(page.lane, due);
+                is_last = true;
+                break;
+            }
+            let due = self.wait_for_probe(&kind, &record, backlog).unwrap_or(due);
+            if due <= age && clear(&kind, key, record, backlog, destinations) {
+                continue;
+            }
+            backlog.lanes_mut().sweep_by(page.lane, due);
+            sweep.looked_at += 1;
+        }
+        if !is_last {
+            self.sweep = Some(sweep);
+            return;
+        }
+        if let LaneKind::Shelved { shelf: Shelf::Failed, notification } = &kind {
+            self.probes.end_sweep(notification);
+        }
+        if !sweep.is_outdated {
+            // Lifetimes in the main queue are in no order, and nor are the failed messages that wait for a probe, so
+            // each sweep reads them all. Keep that to about a hundredth of the time. A message is checked again
+            // before it is sent.
+            backlog.lanes_mut().pause_sweeps(page.lane, age + PAUSE + sweep.looked_at / 10);
+        }
+    }
+
+    /// When to look again at a failed message that is due to be resent, if it must wait for a probe.
+    fn wait_for_probe(&mut self, kind: &LaneKind, record: &Record, backlog: &Backlog) -> Option<Age> {
+        let (age, policy) = (backlog.age(), backlog.policy(&record.message.notification));
+        // One that is past its time is on its way out, and will not be sent.
+        let end = backlog.settings().kept_until(record).min(after(record.created, policy.lifetime));
+        if !matches!(kind, LaneKind::Shelved { shelf: Shelf::Failed, .. }) || end <= age {
+            return None;
+        }
+        self.probes.hold(record, age, after(age, policy.resend_failed)).map(|next_probe| next_probe.min(end))
+    }
+
+    /// Call it for a message that is delivered or obsolete. If it was a probe, those like it follow.
+    pub fn pass_probe(&mut self, record: &Record, backlog: &mut Backlog) {
+        let age = backlog.age();
+        if record.first_failed.is_none() || !self.probes.pass(record, age) {
+            return;
+        }
+        let Some((id, _)) = backlog.shelved(Shelf::Failed, &record.message.notification) else { return };
+        if let Some(sweep) = self.sweep.as_mut().filter(|sweep| sweep.from.lane == id) {
+            sweep.is_outdated = true;
+        }
+        backlog.lanes_mut().pause_sweeps(id, age);
+        backlog.lanes_mut().sweep_by(id, age);
+    }
+}
+
+fn has_time_limits(kind: &LaneKind, backlog: &Backlog) -> bool {
+    match kind.queue() {
+        QueueName::Main => {
+            kind.destination().is_some() && backlog.settings().policies.values().any(|it| it.lifetime.is_some())
+        }
+        QueueName::Suspended | QueueName::Waiting => false,
+        _ => true,
+    }
+}
+
+/// Does what is due for a message. Returns false for one that must stay for now.
+fn clear(kind: &LaneKind, key: Key, record: Record, backlog: &mut Backlog, destinations: &mut Destinations) -> bool {
+    match kind {
+        LaneKind::Shelved { shelf: Shelf::Failed, .. } if backlog.settings().kept_until(&record) > backlog.age() => {
+            if !destinations.expect(&record.message) {
+                return false;
+            }
+            backlog.remove(key, &record);
+            backlog.requeue(Record { attempts: 0, ..record });
+        }
+        LaneKind::Shelved { .. } => backlog.remove(key, &record),
+        _ if backlog.entry(key).is_some_and(|entry| entry.state() != State::Ready) => return false,
+        _ => retries::expire(key, record, TOO_OLD, backlog, destinations),
+    }
+    true
+}

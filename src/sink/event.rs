@@ -1,0 +1,80 @@
+//! What a sink reports.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::Batch;
+use crate::backlog::TransferId;
+use crate::queue::Record;
+
+#[derive(Debug)]
+pub enum Event {
+    /// Transfers can be tried. After a recovery, messages need not wait out their `retry_interval`.
+    Up { is_recovery: bool },
+    /// No transfer can be tried for now.
+    Down,
+    /// A transfer that was under way is only claimed again.
+    Returned(TransferId),
+    /// The receiver has a transfer, which is not over yet. The next in its order may be able to follow.
+    Accepted(TransferId),
+    /// A transfer is over, and the receiver has it.
+    Delivered {
+        batch: Batch,
+        /// Even if a crash comes before this is committed, the consumer gets no second copy.
+        is_safe_from_repeat: bool,
+    },
+    /// A claimed transfer was not taken.
+    Refused(TransferId, Refusal),
+    /// A claimed transfer must not be sent again for a while. That is no failed attempt.
+    Postponed(TransferId, Duration),
+    /// Nobody knows whether the receiver has a claimed transfer, and sending it again will not show that.
+    InDoubt {
+        id: TransferId,
+        /// `None` if the agent itself was interrupted, which is no failed attempt.
+        failure: Option<Failure>,
+    },
+    /// These transfers have ended with no outcome. Those that may have left are in doubt.
+    Lost(Vec<Ended>),
+    /// A consumer says what it has stored.
+    Receipt {
+        json: Bytes,
+        /// It was kept from some earlier time, so it does not say how far the consumer is now.
+        is_stale: bool,
+    },
+    /// The receiver has lost these copies of delivered messages, which are to be queued again.
+    Forgotten(Vec<Record>),
+}
+
+#[derive(Debug)]
+pub struct Ended {
+    pub batch: Batch,
+    pub may_have_left: bool,
+}
+
+/// Why a transfer was not taken, by what delivery does next.
+#[derive(Debug)]
+pub enum Refusal {
+    /// Send it again after this long, and count no attempt.
+    Busy(Duration),
+    /// Cut smaller bundles. [`super::Capacity::largest_batch`] has been lowered.
+    BundleTooLarge,
+    Failed(Failure),
+}
+
+/// A failed attempt.
+#[derive(Debug)]
+pub struct Failure {
+    pub reason: Arc<str>,
+    /// Sending it again will not help until someone changes something.
+    pub is_permanent: bool,
+    /// Sending it harms other messages, so it must wait at least this long, whatever else happens.
+    pub quarantine: Option<Duration>,
+}
+
+impl Failure {
+    pub fn new(reason: impl ToString, is_permanent: bool) -> Self {
+        Self { reason: reason.to_string().into(), is_permanent, quarantine: None }
+    }
+}

@@ -1,0 +1,69 @@
+//! The keys of `[destinations.NAME]`.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::mqtt;
+
+/// What depends on the kind of destination.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Settings {
+    Mqtt(Box<mqtt::Settings>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Destination {
+    pub name: Arc<str>,
+    /// An enabled notification sends here.
+    pub in_use: bool,
+    pub sink: Settings,
+    pub in_doubt: InDoubt,
+    pub max_queue_size: Option<u64>,
+    /// Transfers a second.
+    pub max_rate: Option<NonZeroU32>,
+    pub resource_monitor: Option<ResourceMonitor>,
+    pub receipts: Option<Receipts>,
+}
+
+impl Destination {
+    pub fn new(name: Arc<str>, sink: Settings) -> Self {
+        Self {
+            name,
+            in_use: true,
+            sink,
+            in_doubt: InDoubt::Resend,
+            max_queue_size: None,
+            max_rate: None,
+            resource_monitor: None,
+            receipts: None,
+        }
+    }
+
+    /// Stands for a destination of which only the queue tells. It keeps any saved transfers, and is never connected.
+    pub fn unknown(name: Arc<str>) -> Self {
+        Self::new(name, Settings::Mqtt(mqtt::Settings::nowhere().into()))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InDoubt {
+    Resend,
+    Hold,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ResourceMonitor {
+    /// A program and its arguments, run with no shell.
+    pub command: Vec<String>,
+    /// The folder of the file that names the command.
+    pub directory: PathBuf,
+    pub every: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Receipts {
+    pub topic: String,
+    pub timeout: Duration,
+}
