@@ -38,6 +38,8 @@ const OWN: &[Key] = &[
         Shape::Integer(1, 65_535),
         "The most messages open with the broker at once. Over MQTT 3.1.1 it is 1, or 20 with `receipts`.",
     ),
+    Key::new("markers", Shape::Bool, "False sets no marker subscriptions, so a broker can forget unnoticed.")
+        .default("true"),
     Key::new("max_rate", Shape::Integer(1, 1_000_000), "The most messages sent in a second. A bundle counts as one."),
     Key::new("max_queue_size", Shape::Size, "Past this, the oldest non-EOIO messages for here are dropped."),
     Key::new("resource_monitor", Shape::Table(&[MONITOR]), "A command whose success ends a suspension."),
@@ -95,6 +97,7 @@ fn destination(section: Section<'_>, defaults: &Defaults) -> Option<Destination>
     // An MQTT 3.1.1 broker cannot state its window, and drops what is beyond it. A stock Mosquitto's is 20.
     let unstated = (defaults.protocol == Protocol::V311).then_some(if defaults.receipts { 20 } else { 1 });
     let max_inflight = section.get("max_inflight").and_then(|item| item.integer_in(1..=65_535)).or(unstated);
+    let markers = section.bool("markers").unwrap_or(true);
     Some(Destination {
         name: defaults.name.clone(),
         in_use: true,
@@ -110,7 +113,7 @@ fn destination(section: Section<'_>, defaults: &Defaults) -> Option<Destination>
                 .section("sign")
                 .filter(|_| defaults.protocol == Protocol::V5)
                 .and_then(|sign| signer(sign.get("key_file")?)),
-            connection: mqtt::Settings { max_inflight, ..connection(section, defaults.protocol)? },
+            connection: mqtt::Settings { max_inflight, markers, ..connection(section, defaults.protocol)? },
         })),
     })
 }

@@ -193,7 +193,8 @@ impl<T> Session<T> {
     /// Puts back [`Session::markers`] from disk. Packet ids start at random, so that they seldom meet those that
     /// another client, or an old snapshot, has left in the session.
     pub fn restore_markers(&mut self, saved: SavedMarkers, seed: u64) {
-        self.markers = Markers::new(saved, seed);
+        self.markers =
+            Markers::new(if self.connection.settings().markers { saved } else { SavedMarkers::default() }, seed);
         self.last_id = seed as PacketId;
     }
 
@@ -203,7 +204,9 @@ impl<T> Session<T> {
 
     /// Call it for each exchange at QoS 2, and for each retained one at QoS 1.
     pub fn want_markers(&mut self) {
-        self.markers.want();
+        if self.connection.settings().markers {
+            self.markers.want();
+        }
     }
 
     /// Call it after polling. If there is a doubt, the owner must end the session with [`Session::abandon`].

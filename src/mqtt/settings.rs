@@ -19,6 +19,8 @@ pub struct Settings {
     pub keep_alive: Duration,
     /// The most exchanges that may be open at once, where that is less than the broker says.
     pub max_inflight: Option<u16>,
+    /// Whether [markers](super::marker) may be used.
+    pub markers: bool,
     /// How long the broker is to keep the session after a connection. `None` is for ever, as always in MQTT 3.1.1.
     pub session_expiry: Option<Duration>,
 }
@@ -34,6 +36,7 @@ impl Settings {
             tls: Tls::default(),
             keep_alive: Duration::from_secs(15),
             max_inflight: None,
+            markers: true,
             session_expiry: None,
         }
     }

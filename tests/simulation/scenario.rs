@@ -64,7 +64,7 @@ impl Scenario {
         let parallel = [
             "",
             "max_retries = 2\nerrors_to = 'errors'",
-            "max_retries = 5\non_retry_failure = 'stop'",
+            "max_retries = 2\non_retry_failure = 'stop'",
             in_order[4],
             "lifetime = '20s'",
         ];

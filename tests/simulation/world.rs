@@ -141,7 +141,8 @@ impl<'a> World<'a> {
     /// Once the journal and the failed queue have emptied, nothing is held and nothing is written.
     fn stay_idle(&mut self) {
         let mut commits = Vec::new();
-        for _ in 0..100 {
+        // Under `max_rate`, each failed message that is sent again takes a round.
+        for _ in 0..400 {
             self.pass_time(Duration::from_secs(5));
             self.poll_plant();
             self.settle();

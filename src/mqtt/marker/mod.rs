@@ -13,6 +13,7 @@
 //! | the session's first PUBLISH   | that its first marker is confirmed    |
 
 mod check;
+mod hang_ups;
 mod requests;
 
 use std::collections::VecDeque;
@@ -22,6 +23,7 @@ use super::packet::Incoming;
 use super::{Connection, Loss, Protocol};
 use crate::change::{Commits, Ticket};
 use check::{Check, Finding};
+use hang_ups::HangUps;
 use requests::{Answer, Purpose, Requests};
 
 /// Looking for a subscription removes it, and the answer may be lost. So a marker is this many subscriptions.
@@ -31,11 +33,16 @@ const NAMES_AHEAD: usize = 6;
 const MOST_UNCONFIRMED: u64 = 4;
 /// The longest that a packet's marker waits for further packets, or for the broker to answer.
 const PACE: Duration = Duration::from_millis(5);
-/// After this many connections in a row have closed during the check, the check is taken to be the cause.
-/// It takes twice as many if markers have worked in this session.
-const HANG_UPS: u32 = 3;
-/// How long markers that do not work are left alone. It doubles each time, up to about a day.
+/// Some brokers take no more than eight filters in a packet.
+const NAMES_IN_A_REMOVAL: usize = 8 / COPIES;
+const MOST_REMOVALS_AT_ONCE: usize = 8;
+/// No packet of the check or of a marker has more bytes than this.
+const LARGEST_PACKET: usize = 192;
+/// How long markers that do not work are left alone. It doubles each time, up to the longest.
 const REST: Duration = Duration::from_secs(600);
+/// The same after hang-ups, which may have been cut links.
+const SHORT_REST: Duration = Duration::from_secs(10);
+const LONGEST_REST: Duration = Duration::from_secs(86_400);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SavedMarkers {
@@ -60,6 +67,7 @@ enum Obstacle {
     HangsUp,
     Unanswered,
     NotShown,
+    SmallPackets,
 }
 
 #[derive(Debug)]
@@ -68,6 +76,8 @@ enum Phase {
     /// Connected, and the check has not begun.
     Unchecked,
     Checking(Check),
+    /// Connected to a session that needs the check, whose packets the broker would not take.
+    Uncheckable,
     Working,
     Unusable,
 }
@@ -111,7 +121,7 @@ pub(super) struct Markers {
     next: Next,
     /// A bit for each seat that this client may have taken. See [`check`].
     own_seats: u16,
-    hang_ups: u32,
+    hang_ups: HangUps,
     rests: u32,
     /// What an operator should know, and when markers are tried again.
     problem: Option<(String, Instant)>,
@@ -130,6 +140,10 @@ fn topics(connection: &Connection, marker: u64) -> [String; COPIES] {
     std::array::from_fn(|copy| format!("{}{marker:012x}{copy}", root(connection)))
 }
 
+fn takes_markers(connection: &Connection) -> bool {
+    connection.limits().is_none_or(|limits| limits.packet_size >= LARGEST_PACKET)
+}
+
 impl Markers {
     pub fn new(saved: SavedMarkers, seed: u64) -> Self {
         Self {
@@ -145,7 +159,7 @@ impl Markers {
             unmarked: 0,
             next: Next::AfterAnswers,
             own_seats: u16::MAX,
-            hang_ups: 0,
+            hang_ups: HangUps::default(),
             rests: 0,
             problem: None,
             random: fastrand::Rng::with_seed(seed),
@@ -190,7 +204,9 @@ impl Markers {
     pub fn handle_up(&mut self, session_present: bool, connection: &mut Connection) -> bool {
         let expected = self.newest.filter(|_| session_present);
         self.phase = if self.problem.is_some() { Phase::Unusable } else { Phase::Unchecked };
-        if expected.is_some() {
+        if expected.is_some() && !takes_markers(connection) {
+            self.phase = Phase::Uncheckable;
+        } else if expected.is_some() {
             self.begin_check(expected, connection);
         }
         expected.is_some()
@@ -204,9 +220,11 @@ impl Markers {
 
     pub fn handle_down(&mut self, loss: &Loss, connection: &Connection, now: Instant) -> Option<Progress> {
         let is_checking = matches!(&self.phase, Phase::Checking(check) if !check.has_shown_markers_to_work());
-        self.hang_ups += u32::from(is_checking && *loss != Loss::Blameless);
-        let most = if self.newest.is_some() { 2 * HANG_UPS } else { HANG_UPS };
-        let progress = (is_checking && self.hang_ups >= most).then(|| self.give_up(Obstacle::HangsUp, connection, now));
+        if *loss != Loss::Blameless {
+            self.hang_ups.count(is_checking, self.requests.markers().next().is_some());
+        }
+        let is_the_cause = is_checking && self.hang_ups.blame_the_check(self.newest.is_some());
+        let progress = is_the_cause.then(|| self.give_up(Obstacle::HangsUp, connection, now));
         self.go_offline();
         progress
     }
@@ -228,9 +246,11 @@ impl Markers {
             Obstacle::HangsUp => "closes the connection at",
             Obstacle::Unanswered => "does not answer",
             Obstacle::NotShown => "does not show whether it has",
+            Obstacle::SmallPackets => "takes no packets as large as",
         };
         let topics = root(connection);
         let remedy = match (connection.settings().protocol, obstacle) {
+            (_, Obstacle::SmallPackets) => format!("let it take packets of {LARGEST_PACKET} bytes, or "),
             (Protocol::V5, Obstacle::NotShown) => String::new(),
             (Protocol::V5, _) => format!("let the agent subscribe to {topics}#, or "),
             (Protocol::V311, _) => format!("let the agent subscribe and publish to {topics}#, or "),
@@ -239,9 +259,15 @@ impl Markers {
             "a crash of the broker could lose messages unnoticed, because it {what} the agent's marker subscriptions; \
              {remedy}set `receipts`"
         );
-        self.problem = Some((text, now + REST * (1 << self.rests.min(7))));
+        let rest = if obstacle == Obstacle::HangsUp { SHORT_REST } else { REST };
+        self.problem = Some((text, now + LONGEST_REST.min(rest * (1 << self.rests.min(16)))));
         self.rests += 1;
-        let was_expected = matches!(&self.phase, Phase::Checking(check) if check.expects_marker());
+        self.hang_ups.handle_rest();
+        let was_expected = match &self.phase {
+            Phase::Checking(check) => check.expects_marker(),
+            Phase::Uncheckable => true,
+            _ => false,
+        };
         self.phase = Phase::Unusable;
         self.drop_requests();
         (self.newest, self.first) = (None, None);
@@ -269,6 +295,7 @@ impl Markers {
                 self.obsolete.extend(self.newest.replace(name).map(|old| (ticket, old)));
                 self.first.get_or_insert(ticket);
                 self.confirmed += 1;
+                (self.hang_ups, self.rests, self.problem) = (HangUps::default(), 0, None);
                 Some(Progress::Confirmed)
             }
             Purpose::Remove(_) => None,
@@ -280,12 +307,17 @@ impl Markers {
         let Phase::Checking(check) = &mut self.phase else { return None };
         let finding = check.handle_answer(answer, &mut self.requests, connection);
         if check.has_shown_markers_to_work() {
-            (self.own_seats, self.hang_ups, self.rests, self.problem) = (1 << check.seat, 0, 0, None);
+            self.own_seats = 1 << check.seat;
+            self.hang_ups.clear_the_check();
         }
         Some(match finding? {
             Finding::Sound => {
-                self.first = check.expects_marker().then(Ticket::default);
+                self.first = (check.expects_marker() && !self.hang_ups.suspect_markers()).then(Ticket::default);
                 self.phase = Phase::Working;
+                // Only now, so that the last marker has been of use.
+                if self.hang_ups.blame_markers(self.newest.is_some()) {
+                    self.give_up(Obstacle::HangsUp, connection, now);
+                }
                 Progress::Checked
             }
             Finding::Changed => Progress::Doubtful(Doubt::Changed),
@@ -297,13 +329,16 @@ impl Markers {
         if matches!(self.phase, Phase::Unusable) && self.problem.as_ref().is_some_and(|(_, until)| *until <= now) {
             self.phase = Phase::Unchecked;
         }
+        if matches!(self.phase, Phase::Unchecked | Phase::Uncheckable) && self.wanted && !takes_markers(connection) {
+            return Some(self.give_up(Obstacle::SmallPackets, connection, now));
+        }
         self.requests.is_overdue(connection).then(|| self.give_up(Obstacle::Unanswered, connection, now))
     }
 
     pub fn allows_publishing(&self, commits: &Commits) -> bool {
         match self.phase {
             Phase::Working => self.first.is_some_and(|ticket| commits.is_durable(ticket)),
-            Phase::Checking(_) => false,
+            Phase::Checking(_) | Phase::Uncheckable => false,
             Phase::Unchecked => !self.wanted,
             Phase::Offline | Phase::Unusable => true,
         }
@@ -351,7 +386,11 @@ impl Markers {
     /// Begins the check, or sends a marker, if that is due. Returns whether a commit is needed for more names.
     pub fn send(&mut self, connection: &mut Connection, commits: &Commits) -> bool {
         // With no PUBLISH under way, a broker that hangs up has done so because of the check.
-        if matches!(self.phase, Phase::Unchecked) && self.wanted && connection.unanswered == 0 {
+        if matches!(self.phase, Phase::Unchecked)
+            && self.wanted
+            && connection.unanswered == 0
+            && takes_markers(connection)
+        {
             self.begin_check(None, connection);
         }
         let is_first = self.first.is_none() && self.sent == self.confirmed;
@@ -363,14 +402,24 @@ impl Markers {
         }
         let is_durable = |(ticket, _): &mut (Ticket, u64)| commits.is_durable(*ticket);
         let Some((_, name)) = self.unused.pop_front_if(is_durable) else { return self.unused.is_empty() };
-        let obsolete = std::iter::from_fn(|| self.obsolete.pop_front_if(is_durable));
-        let obsolete: Vec<u64> = obsolete.map(|(_, name)| name).collect();
-        if !obsolete.is_empty() {
-            let filters = obsolete.iter().flat_map(|&name| topics(connection, name)).collect();
-            self.requests.unsubscribe(Purpose::Remove(obsolete), filters, connection);
-        }
+        self.remove_obsolete(connection, commits);
         self.requests.subscribe(Purpose::Set(name), topics(connection, name).into(), connection);
         (self.sent, self.unmarked, self.next) = (self.sent + 1, 0, Next::AfterAnswers);
         false
+    }
+
+    /// A lone name waits to share a packet, but not past a PUBREL: a queue that is restored from before that message
+    /// must find its marker gone.
+    fn remove_obsolete(&mut self, connection: &mut Connection, commits: &Commits) {
+        let durable = self.obsolete.iter().take_while(|(ticket, _)| commits.is_durable(*ticket));
+        let count = durable.take(NAMES_IN_A_REMOVAL * MOST_REMOVALS_AT_ONCE).count();
+        if count < NAMES_IN_A_REMOVAL && self.next != Next::Now && !self.hang_ups.suspect_markers() {
+            return;
+        }
+        let names: Vec<u64> = self.obsolete.drain(..count).map(|(_, name)| name).collect();
+        for names in names.chunks(NAMES_IN_A_REMOVAL) {
+            let filters = names.iter().flat_map(|&name| topics(connection, name)).collect();
+            self.requests.unsubscribe(Purpose::Remove(names.into()), filters, connection);
+        }
     }
 }

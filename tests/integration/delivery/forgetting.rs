@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::relay::{
-    CONNACK, Fate, PINGRESP, PUBACK, PUBCOMP, PUBLISH, PUBREL, Relay, SUBACK, SUBSCRIBE, UNSUBACK, UNSUBSCRIBE,
+    CONNACK, Fate, PINGRESP, PUBACK, PUBCOMP, PUBLISH, PUBREL, Packet, Relay, SUBACK, SUBSCRIBE, UNSUBACK, UNSUBSCRIBE,
 };
 use super::{IN_ORDER, Line, PARALLEL, numbers, with_destination_keys};
 use crate::support::{Link, Mosquitto, Process, Subscriber, wait_until};
@@ -131,10 +131,70 @@ fn a_link_that_is_cut_again_during_the_check_repeats_nothing() {
     }
 }
 
+/// Lets the check through, whose packets name one or eight topics, and cuts at whole markers, which have three each.
+fn cut_at_markers(kind: u8, packet: &Packet) -> Fate {
+    let topics = String::from_utf8_lossy(&packet.body).matches("plantpost/").count();
+    if packet.kind == kind && topics.is_multiple_of(3) { Fate::Cut } else { Fate::Pass }
+}
+
+#[test]
+fn markers_that_were_given_up_over_cut_links_soon_come_back() {
+    let broker = Mosquitto::start();
+    let relay = Relay::to(broker.port);
+    relay.cut_at(SUBSCRIBE, 3);
+    let line = Line::new(&relay.url(), IN_ORDER);
+    let agent = line.start();
+    agent.wait_for_log("closes the connection at");
+    line.agent.wait_for_status("markers to work", |status| status["destinations"][0]["problem"].is_null());
+}
+
+#[test]
+fn markers_keep_within_the_brokers_packet_size() {
+    let mut plant = Plant::new("max_packet_size 512", IN_ORDER);
+    let subscriber = plant.broker.subscribe("plant/#");
+    plant.agent.take().unwrap().terminate();
+    plant.restart_agent();
+    plant.line.count(2);
+    let status = plant.line.agent.wait_for_status("both", |status| status["destinations"][0]["delivered"] == 2);
+    assert_eq!(numbers(&subscriber.wait_for(2), "/seq"), [2, 3]);
+    assert!(status["destinations"][0]["problem"].is_null() && plant.relay.count(CONNACK) == 2, "{status}");
+
+    let broker = Mosquitto::with("max_packet_size 150");
+    let relay = Relay::to(broker.port);
+    let line = Line::new(&relay.url(), IN_ORDER);
+    let agent = line.start();
+    agent.wait_for_log("takes no packets as large as");
+    assert_eq!(relay.count(UNSUBSCRIBE), 0);
+}
+
+#[test]
+fn a_single_message_costs_one_unsubscribe() {
+    let plant = Plant::new("", IN_ORDER);
+    let before = plant.relay.count(UNSUBSCRIBE);
+    for delivered in 2..12 {
+        plant.line.count(1);
+        plant.line.agent.wait_for_status("a delivery", |status| status["destinations"][0]["delivered"] == delivered);
+    }
+    assert_eq!(plant.relay.count(UNSUBSCRIBE) - before, 10);
+}
+
+#[test]
+fn with_markers_turned_off_nothing_is_subscribed_to() {
+    let mut plant = Plant::new("", IN_ORDER);
+    plant.agent.take().unwrap().terminate();
+    plant.line.agent.edit("[destinations.mes]", "[destinations.mes]\nmarkers = false");
+    let before = plant.relay.seen().len();
+    plant.restart_agent();
+    plant.lose_a_pubrel();
+    assert_eq!(plant.arrivals(), [(2, 0)]);
+    assert!(plant.relay.seen()[before..].iter().all(|packet| ![SUBSCRIBE, UNSUBSCRIBE].contains(&packet.kind)));
+    assert!(plant.line.agent.status()["destinations"][0]["problem"].is_null());
+}
+
 #[test]
 fn delivery_goes_on_and_status_says_so_where_markers_do_not_work() {
-    type Habit = fn(&mut super::relay::Packet) -> Fate;
-    let habits: [(&str, Habit); 4] = [
+    type Habit = fn(&mut Packet) -> Fate;
+    let habits: [(&str, Habit); 7] = [
         ("refuses", |packet| {
             if packet.kind == SUBACK {
                 packet.body[3..].fill(0x87);
@@ -142,6 +202,9 @@ fn delivery_goes_on_and_status_says_so_where_markers_do_not_work() {
             Fate::Pass
         }),
         ("closes the connection", |packet| if packet.kind == SUBSCRIBE { Fate::Cut } else { Fate::Pass }),
+        ("closes the connection", |packet| if packet.kind == SUBSCRIBE { Fate::Disconnect(0x97) } else { Fate::Pass }),
+        ("closes the connection", |packet| cut_at_markers(SUBSCRIBE, packet)),
+        ("closes the connection", |packet| cut_at_markers(UNSUBSCRIBE, packet)),
         (
             "does not answer",
             |packet| if [SUBSCRIBE, UNSUBSCRIBE].contains(&packet.kind) { Fate::Drop } else { Fate::Pass },
@@ -161,10 +224,12 @@ fn delivery_goes_on_and_status_says_so_where_markers_do_not_work() {
         let _agent = line.start();
         line.count(2);
         assert_eq!(numbers(&subscriber.wait_for(3), "/redelivery_count"), [0, 0, 0]);
-        let status = line.wait_for_queues(&[("main", 0), ("failed", 0)]);
-        let problem = status["destinations"][0]["problem"].to_string();
-        assert!(problem.contains(words) && problem.contains("receipts"), "{problem}");
-        assert!(line.agent.ask("status").out.contains(words));
+        line.wait_for_queues(&[("main", 0), ("failed", 0)]);
+        // A DISCONNECT about load is shown first, for some seconds.
+        line.agent.wait_for_status(words, |status| {
+            let problem = status["destinations"][0]["problem"].to_string();
+            problem.contains(words) && problem.contains("receipts") && line.agent.ask("status").out.contains(words)
+        });
     }
 }
 

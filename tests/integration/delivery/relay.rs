@@ -32,6 +32,8 @@ pub enum Fate {
     Silence,
     /// It is lost, and the connection is closed.
     Cut,
+    /// It is lost, and its sender gets an MQTT 5 DISCONNECT with this code.
+    Disconnect(u8),
 }
 
 type Rule = Box<dyn FnMut(&mut Packet) -> Fate + Send>;
@@ -103,6 +105,10 @@ fn carry(from: TcpStream, mut to: TcpStream, state: &Mutex<State>) {
             Fate::Pass | Fate::Drop => {}
             Fate::Silence => is_silent = true,
             Fate::Cut => break,
+            Fate::Disconnect(code) => {
+                _ = from.get_ref().write_all(&[0xE0, 1, code]);
+                is_silent = true;
+            }
         }
     }
     let _ = (to.shutdown(Shutdown::Both), from.get_ref().shutdown(Shutdown::Both));
