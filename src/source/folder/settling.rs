@@ -17,6 +17,8 @@ struct Seen {
     file: FileVersion,
     first: Instant,
     unchanged_since: Instant,
+    /// When a listing first found it settled.
+    waits_since: Option<Instant>,
     /// Later files have been taken before it.
     is_passed: bool,
     /// As far as is known, it is a log: it has never shrunk, and can be taken in parts.
@@ -27,7 +29,15 @@ struct Seen {
 
 impl Seen {
     fn new(file: FileVersion, now: Instant) -> Self {
-        Self { offered: (now, file.size), file, first: now, unchanged_since: now, is_passed: false, may_be_log: true }
+        Self {
+            offered: (now, file.size),
+            file,
+            first: now,
+            unchanged_since: now,
+            waits_since: None,
+            is_passed: false,
+            may_be_log: true,
+        }
     }
 
     fn is_taken_in_parts(&self) -> bool {
@@ -50,9 +60,13 @@ impl Settling {
         let mut before = std::mem::take(&mut self.seen);
         let see = |file: FileVersion| match before.remove(&file.name) {
             Some(seen) if seen.file == file => seen,
-            Some(seen) => {
-                Seen { may_be_log: seen.may_be_log && file.size >= seen.file.size, file, unchanged_since: now, ..seen }
-            }
+            Some(seen) => Seen {
+                may_be_log: seen.may_be_log && file.size >= seen.file.size,
+                file,
+                unchanged_since: now,
+                waits_since: None,
+                ..seen
+            },
             None => Seen::new(file, now),
         };
         let mut listed: Vec<Seen> = listed.into_iter().map(see).collect();
@@ -62,8 +76,12 @@ impl Settling {
         };
         let longest = self.settle * LONGEST_HOLD;
         let holds = |seen: &Seen| settled_for(seen).is_none() && seen.file.size > 0 && now - seen.first < longest;
-        // Older files may keep coming, so the wait is bounded for the file that waits too.
-        let overdue = listed.iter().rposition(|seen| settled_for(seen).is_some_and(|waited| waited >= longest));
+        for seen in listed.iter_mut().filter(|seen| settled_for(seen).is_some()) {
+            seen.waits_since.get_or_insert(now);
+        }
+        // Older files may keep coming, so the wait is bounded for the file that waits too. Time in which nobody looked
+        // is no wait, as a listing can miss a file that arrives during it and still show a later one.
+        let overdue = listed.iter().rposition(|seen| seen.waits_since.is_some_and(|since| now - since >= longest));
         let held_from = (overdue.map_or(0, |last| last + 1)..listed.len()).find(|at| holds(&listed[*at]));
         let free = held_from.unwrap_or(listed.len());
         let mut ready = Vec::new();
@@ -120,6 +138,15 @@ mod tests {
 
     fn file(name: &str, size: u32) -> FileVersion {
         FileVersion { name: name.into(), modified: Default::default(), size: size.into() }
+    }
+
+    #[test]
+    fn a_file_that_one_listing_missed_is_not_passed_however_late_the_next_listing_comes() {
+        let (mut settling, start) = (Settling::new(SECOND), Instant::now());
+        let both = vec![file("1", 1), file("2", 1)];
+        assert_eq!(settling.ready(both[1..].to_vec(), start), []);
+        assert_eq!(settling.ready(both.clone(), start + 20 * SECOND), []);
+        assert_eq!(settling.ready(both.clone(), start + 40 * SECOND), both);
     }
 
     /// The first second at which a file is ready, and the names that are ready then.
