@@ -18,6 +18,7 @@ pub struct Label {
     seq: Option<u64>,
     pub(super) reply_to: Option<String>,
     pub(super) settled: Option<u64>,
+    redelivery_count: Option<Value>,
     agent: Option<IgnoredAny>,
     notification: Option<IgnoredAny>,
 }
@@ -36,6 +37,15 @@ impl Label {
         self.stream.as_deref().filter(|stream| stream.len() <= LONGEST_STREAM).zip(self.seq)
     }
 
+    /// If the sender asks for receipts, the `seq` up to which it sends nothing again. A question tells nothing.
+    pub fn settled(&self) -> Option<u64> {
+        self.settled.filter(|settled| Some(*settled) < self.seq)
+    }
+
+    pub(super) fn is_redelivered(&self) -> bool {
+        self.redelivery_count.as_ref().and_then(Value::as_u64) > Some(0)
+    }
+
     /// Other senders may mean other things by `uuid`, `stream` and `seq`.
     pub fn is_from_an_agent(&self) -> bool {
         self.agent.is_some() && self.notification.is_some()
@@ -51,6 +61,9 @@ pub struct Receipt {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uuid: Option<Uuid>,
     pub seq: u64,
+    /// The client id of a consumer that looks out for others. By it, that consumer knows its own receipts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
 }
 
 impl Receipt {

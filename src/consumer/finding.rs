@@ -23,6 +23,10 @@ pub enum Finding {
     /// The broker says that it has the session, but has forgotten part of it.
     SessionRewound,
     Flooded,
+    /// There is no room for an envelope that came before its turn.
+    TooEarly {
+        stream: String,
+    },
     OutOfOrder {
         stream: String,
         seq: u64,
@@ -30,15 +34,12 @@ pub enum Finding {
     },
     /// The broker keeps the session for less time than it was asked to.
     ShortSession(Duration),
-    Uncovered {
-        topic: String,
-    },
 }
 
 impl Finding {
     /// Whether messages may have been missed.
     pub fn is_gap(&self) -> bool {
-        !matches!(self, Self::OutOfOrder { .. } | Self::ShortSession(_) | Self::Uncovered { .. })
+        !matches!(self, Self::OutOfOrder { .. } | Self::ShortSession(_))
     }
 }
 
@@ -76,10 +77,10 @@ impl fmt::Display for Finding {
                 "the broker keeps the session for only {} after a connection ends, so a longer stop loses messages",
                 humantime::format_duration(*lasts)
             ),
-            Self::Uncovered { topic } => write!(
+            Self::TooEarly { stream } => write!(
                 f,
-                "messages on {topic:?} are taken, though no filter seems to cover them; if they keep coming from a \
-                 subscription of long ago, a new `client_id` ends it"
+                "too many messages wait for earlier ones, so further ones of stream {stream:?} are dropped; they come \
+                 again unless another consumer confirms them"
             ),
         }
     }

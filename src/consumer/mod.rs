@@ -9,6 +9,7 @@
 
 mod envelope;
 mod finding;
+mod replies;
 mod streams;
 mod subscriber;
 

@@ -1,6 +1,6 @@
 //! Decides which envelopes are new, which are missing, and which receipts are owed. It does no I/O.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -21,6 +21,8 @@ pub enum Role {
     Consumer,
     /// It may get part of a stream, which another confirms. So it sends no receipts, and a missing `seq` is no gap.
     Listener,
+    /// It is a consumer of each stream until it sees that another confirms it, and from then on a listener.
+    Tentative,
 }
 
 /// The stored message with a stream's highest `seq`. The fields, in their order, are part of the queue's format.
@@ -35,11 +37,17 @@ struct Stream {
     last: Last,
     /// The highest `settled` that has come in this run.
     settled: u64,
+    /// A tentative consumer confirms nothing of a new stream until the sender repeats a message, as no other did.
+    is_on_trial: bool,
 }
 
 #[derive(Default)]
 pub struct Streams {
     role: Role,
+    /// Signs the receipts of a tentative consumer.
+    client_id: Option<String>,
+    /// The streams that a tentative consumer has left to another.
+    ceded: BTreeSet<String>,
     streams: BTreeMap<String, Stream>,
     recent: VecDeque<Uuid>,
     known: HashSet<Uuid>,
@@ -49,8 +57,40 @@ pub struct Streams {
 }
 
 impl Streams {
-    pub fn new(role: Role) -> Self {
-        Self { role, ..Self::default() }
+    pub fn new(role: Role, client_id: &str) -> Self {
+        Self { role, client_id: (role == Role::Tentative).then(|| client_id.into()), ..Self::default() }
+    }
+
+    pub fn role_in(&self, stream: &str) -> Role {
+        if self.ceded.contains(stream) { Role::Listener } else { self.role }
+    }
+
+    /// Leaves a stream to another consumer, if the role allows that. Returns whether anything has changed.
+    pub fn cede(&mut self, stream: &str) -> bool {
+        if self.role_in(stream) != Role::Tentative {
+            return false;
+        }
+        self.streams.entry(stream.into()).or_default();
+        self.owed.remove(stream);
+        self.ceded.insert(stream.into())
+    }
+
+    pub fn ceded(&self) -> &BTreeSet<String> {
+        &self.ceded
+    }
+
+    /// Whether another consumer has sent this receipt, for a stream that comes here too.
+    pub fn is_anothers(&self, receipt: &Receipt) -> bool {
+        receipt.by != self.client_id && self.streams.contains_key(&receipt.stream)
+    }
+
+    /// Whether the sender has let go of more of a stream, though nothing of it was confirmed from here.
+    pub fn is_confirmed_elsewhere(&self, stream: &str, settled: u64) -> bool {
+        self.streams.get(stream).is_some_and(|it| it.is_on_trial && settled > it.settled)
+    }
+
+    pub fn is_stored(&self, uuid: Uuid) -> bool {
+        self.known.contains(&uuid)
     }
 
     /// Learns of a message of this stream that is stored.
@@ -90,9 +130,9 @@ impl Streams {
     /// Whether the envelope is to be stored. If so, it counts as stored from now on.
     pub fn admit(&mut self, label: &Label) -> bool {
         let is_new = match (label.place(), label.settled) {
-            (Some((stream, seq)), Some(settled)) if self.role == Role::Consumer => {
+            (Some((stream, seq)), Some(settled)) if self.role_in(stream) != Role::Listener => {
                 self.owed.extend(label.reply_to.clone().map(|topic| (stream.into(), topic)));
-                self.is_next(stream, seq, settled)
+                self.is_next(stream, seq, settled, label.is_redelivered())
             }
             (Some((stream, seq)), _) => self.is_no_repeat(stream, seq, label.uuid),
             (None, _) => !self.known.contains(&label.uuid),
@@ -104,9 +144,11 @@ impl Streams {
     }
 
     /// With receipts, the agent sends again whatever is out of turn.
-    fn is_next(&mut self, name: &str, seq: u64, settled: u64) -> bool {
-        let unseen = Stream { last: Last::default(), settled: settled.min(seq.saturating_sub(1)) };
+    fn is_next(&mut self, name: &str, seq: u64, settled: u64, is_redelivered: bool) -> bool {
+        let is_on_trial = self.role == Role::Tentative;
+        let unseen = Stream { last: Last::default(), settled: settled.min(seq.saturating_sub(1)), is_on_trial };
         let stream = self.streams.entry(name.into()).or_insert(unseen);
+        stream.is_on_trial &= !is_redelivered;
         // Such a copy only asks for a receipt. The message itself follows.
         if settled >= seq {
             return false;
@@ -123,7 +165,7 @@ impl Streams {
     fn is_no_repeat(&mut self, stream: &str, seq: u64, uuid: Uuid) -> bool {
         let finding = match self.last(stream).map(|last| last.seq) {
             Some(last) if seq <= last && self.known.contains(&uuid) => return false,
-            _ if self.role == Role::Listener => return true,
+            _ if self.role_in(stream) == Role::Listener => return true,
             Some(last) if seq <= last => Finding::OutOfOrder { stream: stream.into(), seq, last },
             Some(last) if seq - 1 > last => Finding::Missing { stream: stream.into(), seqs: last + 1..=seq - 1 },
             None if seq > 1 => Finding::BeginsLate { stream: stream.into(), seq },
@@ -141,8 +183,10 @@ impl Streams {
     pub fn take_receipts(&mut self) -> Vec<Publish> {
         let owed = std::mem::take(&mut self.owed);
         let receipt = |(stream, topic): (String, String)| {
-            let Last { seq, uuid } = self.last(&stream).unwrap_or_default();
-            Publish::new(topic, serde_json::json!(Receipt { stream, uuid, seq }).to_string(), Qos::AtMostOnce)
+            let confirmed = self.streams.get(&stream).filter(|it| !it.is_on_trial);
+            let Last { seq, uuid } = confirmed.map(|it| it.last).unwrap_or_default();
+            let receipt = Receipt { stream, uuid, seq, by: self.client_id.clone() };
+            Publish::new(topic, serde_json::json!(receipt).to_string(), Qos::AtMostOnce)
         };
         owed.into_iter().map(receipt).collect()
     }
@@ -156,6 +200,7 @@ impl Streams {
         let mut by_age: Vec<_> = self.streams.iter().map(|(name, stream)| (stream.last.uuid, name.clone())).collect();
         by_age.sort_unstable();
         by_age.truncate(self.streams.len() - MOST_STREAMS / 10 * 9);
+        by_age.iter().for_each(|(_, name)| _ = self.ceded.remove(name));
         by_age.into_iter().filter_map(|(_, name)| Some(self.streams.remove_entry(&name)?.0)).collect()
     }
 }
@@ -194,7 +239,7 @@ mod tests {
 
     #[test]
     fn a_listener_takes_its_part_of_a_stream_once_and_confirms_nothing() {
-        let mut streams = Streams::new(Role::Listener);
+        let mut streams = Streams::new(Role::Listener, "id");
         let admitted = [4, 2, 4, 6].map(|seq| streams.admit(&label("s", seq, Some(0))));
         assert_eq!(admitted, [true, true, false, true]);
         assert_eq!((streams.take_receipts(), streams.take_findings()), (vec![], vec![]));

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, Role};
+use super::replies::Replies;
+use super::{Finding, Receipt, Role};
 use crate::change::CommitCounter;
 use crate::message::Qos;
 use crate::mqtt::{self, Arrival, Digest, Event, Greeting, Inbound, PacketId, Publish, Session, Transport};
@@ -110,6 +111,13 @@ pub struct Subscriber {
     batch: Batch,
     /// While a commit is being written, the receipts that wait for it.
     commit: Option<Vec<Publish>>,
+    /// Receipts whose commit is durable.
+    receipts: Vec<Publish>,
+    replies: Replies,
+    /// The filters that this run ends. What the broker has collected under them may still come.
+    former_filters: Vec<String>,
+    /// Says that the session has a filter which the settings lack, once a message has shown that.
+    leftover: Option<String>,
     paused_since: Option<Instant>,
     /// A message has arrived on the current connection.
     has_arrivals: bool,
@@ -130,11 +138,13 @@ impl Subscriber {
         // Never a clean start: after a crash, that would throw away what the broker has kept for us.
         let commits = CommitCounter::default();
         let mut session = Session::new(settings.connection.clone(), greeting, true, commits.shared().clone(), now);
-        // With no list to go by, the broker may hold the filters that others cover.
-        let held = if saved.filters.is_empty() { &settings.topics } else { &saved.filters };
-        session.connection_mut().subscriptions_mut().retire(held.clone());
+        // The broker may also hold the filters that others cover.
+        let subscriptions = session.connection_mut().subscriptions_mut();
+        subscriptions.retire(saved.filters.iter().chain(&settings.topics).cloned().collect());
+        let former_filters = subscriptions.retired().to_vec();
         session.wait_for_commit();
         Self {
+            former_filters,
             settings,
             session,
             commits,
@@ -146,11 +156,18 @@ impl Subscriber {
             waiting_bytes: Bytes::default(),
             batch: Batch::default(),
             commit: None,
+            receipts: Vec::new(),
+            replies: Replies::default(),
+            leftover: None,
             paused_since: None,
             has_arrivals: false,
             findings: Vec::new(),
             standing: Vec::new(),
         }
+    }
+
+    pub fn client_id(&self) -> &str {
+        self.session.connection().client_id()
     }
 
     /// The open QoS 2 exchanges. An owner that cannot tell repeats apart by itself saves them with each message.
@@ -167,11 +184,18 @@ impl Subscriber {
         if self.paused_since.is_some() {
             self.session.connection_mut().excuse_silence(now);
         }
+        let (connection, watches) = (self.session.connection_mut(), self.settings.role == Role::Tentative);
+        self.replies.handle_answers(connection.answers());
+        if self.last_copy.is_some() {
+            connection.subscriptions_mut().expect_identifiers();
+        }
+        self.receipts.drain(..).for_each(|receipt| self.replies.send(receipt, watches, connection, now));
         while let Some(event) = self.session.poll_event(now) {
             match event {
                 Event::Up { session_present } => self.handle_up(session_present),
                 // The broker sends the others again.
-                Event::Down { .. } => {
+                Event::Down { loss, .. } => {
+                    self.replies.handle_down(&loss, now);
                     self.waiting.retain(|arrival| arrival.publish.qos == Qos::AtMostOnce);
                     self.waiting_ids.clear();
                     self.waiting_bytes.unacknowledged = 0;
@@ -190,7 +214,7 @@ impl Subscriber {
         self.standing.retain(|finding| *finding != Finding::SessionRewound);
         if !session_present {
             self.session.forget();
-            self.last_copy = None;
+            (self.last_copy, self.leftover) = (None, None);
             self.findings.extend(self.has_session.then_some(Finding::SessionLost));
         }
         self.has_session = true;
@@ -221,13 +245,37 @@ impl Subscriber {
         if self.session.inbound_mut().is_in_use(&arrival) {
             self.find_once(Finding::SessionRewound);
         }
-        // The broker decides what matches. It may know prefixes or spellings that are not known here.
-        let topic = &arrival.publish.topic;
-        if !self.settings.topics.iter().any(|filter| mqtt::is_shared(filter) || mqtt::topic_matches(topic, filter)) {
-            self.find_once(Finding::Uncovered { topic: topic.clone() });
+        // The broker decides what matches, so the message is taken all the same.
+        if !self.covers(&arrival.publish.topic) && Receipt::read(&arrival.publish).is_none() {
+            self.find_leftover(&arrival.publish.topic);
         }
         *self.waiting_bytes.of_kind(&arrival) += size(&arrival);
         self.waiting.push_back(arrival);
+    }
+
+    /// Whether the settings ask for this topic, as far as can be told here.
+    pub fn covers(&self, topic: &str) -> bool {
+        self.settings.topics.iter().any(|filter| mqtt::may_match(topic, filter))
+    }
+
+    /// Whether this topic is subscribed to only for the receipts of other consumers.
+    pub fn is_watched(&self, topic: &str) -> bool {
+        self.session.connection().subscriptions().is_watched(topic)
+    }
+
+    /// A message on this topic has come under a filter that the settings lack.
+    fn find_leftover(&mut self, topic: &str) {
+        let is_explained = || self.is_watched(topic) || self.former_filters.iter().any(|it| mqtt::may_match(topic, it));
+        if self.leftover.is_none() && !is_explained() {
+            self.leftover = Some(format!(
+                "the broker's session has a filter that is not among the topics, and it brings messages on \
+                 {topic:?}; to end it, run once with the old filter among the topics, or set a new `client_id`"
+            ));
+        }
+    }
+
+    pub fn leftover(&self) -> Option<&str> {
+        self.leftover.as_deref()
     }
 
     pub fn wants_commit(&mut self) -> bool {
@@ -270,6 +318,9 @@ impl Subscriber {
             && arrival.subscriptions.iter().all(|filter| !last.subscriptions.contains(filter))
         {
             last.subscriptions.extend(&arrival.subscriptions);
+            if last.subscriptions.contains(&mqtt::NO_IDENTIFIER) {
+                self.find_leftover(&arrival.publish.topic);
+            }
             return true;
         }
         self.last_copy = digest.map(|digest| LastCopy { digest, subscriptions: arrival.subscriptions.clone() });
@@ -280,6 +331,10 @@ impl Subscriber {
     pub fn begin_commit(&mut self, receipts: Vec<Publish>) -> Option<&SavedSession> {
         self.session.take_change();
         self.commits.begin();
+        if self.settings.role == Role::Tentative {
+            let subscriptions = self.session.connection_mut().subscriptions_mut();
+            receipts.iter().for_each(|receipt| subscriptions.plan_to_watch(&receipt.topic));
+        }
         self.commit = Some(receipts);
         if !self.is_unsaved() {
             return None;
@@ -292,10 +347,7 @@ impl Subscriber {
     pub fn finish_commit(&mut self) {
         self.commits.finish();
         self.batch = Batch::default();
-        for receipt in self.commit.take().unwrap_or_default() {
-            // One that cannot be sent is asked for again.
-            _ = self.session.connection_mut().announce(receipt);
-        }
+        self.receipts.extend(self.commit.take().unwrap_or_default());
     }
 
     pub fn take_findings(&mut self) -> Vec<Finding> {
@@ -317,7 +369,10 @@ impl Subscriber {
             return None;
         }
         let ends_at_once = connection.limits().is_some_and(|limits| limits.session_expiry == Some(0));
-        connection.problem().or(ends_at_once.then_some("the broker keeps no session, so a broken link loses messages"))
+        self.replies
+            .problem()
+            .or(connection.problem())
+            .or(ends_at_once.then_some("the broker keeps no session, so a broken link loses messages"))
     }
 
     /// Moves bytes. Ready when there is something for [`Self::advance`].

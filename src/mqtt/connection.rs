@@ -419,11 +419,11 @@ impl Connection {
     }
 
     /// The number of the PINGREQ whose answer will show that all that is written so far has arrived.
-    pub(super) fn next_ping(&self) -> u64 {
+    pub fn next_ping(&self) -> u64 {
         self.liveness().map_or(0, Liveness::pings) + 1
     }
 
-    pub(super) fn send_ping(&mut self, now: Instant) {
+    pub fn send_ping(&mut self, now: Instant) {
         if let State::Online(online) = &mut self.state {
             online.liveness.add_ping(Ping::Extra, now);
             self.output.extend_from_slice(&codec::PINGREQ);
@@ -433,6 +433,24 @@ impl Connection {
     /// The broker has answered about every filter on this connection. A refusal shows in [`Self::problem`].
     pub fn is_subscribed(&self) -> bool {
         self.limits().is_some() && self.subscriptions.is_answered()
+    }
+
+    /// How many PINGREQs the broker has answered on this connection.
+    pub fn answers(&self) -> u64 {
+        self.liveness().map_or(0, Liveness::answers)
+    }
+
+    /// Subscribes to a topic that was given to [`Subscriptions::plan_to_watch`].
+    pub fn watch(&mut self, topic: &str) {
+        if let Some(id) = self.subscriptions.id_for_watching(topic) {
+            self.send(|protocol, out| {
+                codec::write_subscribe(protocol, id, (&[topic.into()], Qos::AtMostOnce), None, out)
+            });
+        }
+    }
+
+    pub fn subscriptions(&self) -> &Subscriptions {
+        &self.subscriptions
     }
 
     pub fn subscriptions_mut(&mut self) -> &mut Subscriptions {

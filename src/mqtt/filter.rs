@@ -24,16 +24,11 @@ fn covers(wide: &str, narrow: &str) -> bool {
     levels.next().is_none() && !are_apart(wide, narrow)
 }
 
-/// Whether some topic matches both.
-pub(super) fn overlap(one: &str, other: &str) -> bool {
-    let (mut ones, mut others) = (one.split('/'), other.split('/'));
-    loop {
-        match (ones.next(), others.next()) {
-            (Some("#"), _) | (_, Some("#")) | (None, None) => return !are_apart(one, other),
-            (Some(one), Some(other)) if one == other || one == "+" || other == "+" => {}
-            _ => return false,
-        }
-    }
+/// Whether a broker may take `filter` to match `topic`. RabbitMQ reads a dot as a slash.
+pub fn may_match(topic: &str, filter: &str) -> bool {
+    is_shared(filter)
+        || super::topic_matches(topic, filter)
+        || super::topic_matches(&topic.replace('.', "/"), &filter.replace('.', "/"))
 }
 
 /// The same topics, without a filter that another one covers. A broker may send a copy for each filter that matches.
@@ -83,12 +78,6 @@ mod tests {
                 let matches = |filters: &[String]| filters.iter().any(|filter| topic_matches(&topic, filter));
                 prop_assert_eq!(matches(&fewest), matches(&filters));
             }
-        }
-
-        #[test]
-        fn filters_overlap_if_a_topic_matches_both(one in FILTER, other in FILTER) {
-            let both = topics().iter().any(|topic| topic_matches(topic, &one) && topic_matches(topic, &other));
-            prop_assert_eq!(overlap(&one, &other), both);
         }
     }
 }

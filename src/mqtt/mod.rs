@@ -23,7 +23,7 @@ mod transport;
 mod websocket;
 
 pub use connection::{Connection, Greeting, Loss};
-pub use filter::{fewest_filters, is_shared};
+pub use filter::{fewest_filters, is_shared, may_match};
 pub use inbound::{Arrival, Digest, Inbound, Taken};
 pub use marker::{Doubt, SavedMarkers};
 pub use packet::{LONGEST_STRING, Limits, PacketId, Publish, check_filter, is_forbidden, topic_matches};
@@ -31,5 +31,5 @@ pub use reason::Refusal;
 pub use session::{Event, Exchange, Session, Stage};
 pub use settings::{Endpoint, Protocol, Scheme, Settings, Tls, client_id};
 pub use signature::{Signer, Verifier};
-pub use subscriptions::Subscriptions;
+pub use subscriptions::{NO_IDENTIFIER, Subscriptions};
 pub use transport::Transport;

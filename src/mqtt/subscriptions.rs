@@ -3,7 +3,7 @@
 //! Each connection subscribes anew, and then unsubscribes from the filters of earlier runs. In that order no
 //! message falls between an old filter and the new one that replaces it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::slice;
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,9 @@ use super::{Protocol, codec, filter};
 use crate::message::Qos;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+const MOST_WATCHED: usize = 1000;
+/// Stands for a filter that was subscribed to without an identifier, as all were in version 0.1.0.
+pub const NO_IDENTIFIER: u32 = 0;
 
 #[derive(Debug)]
 enum Request {
@@ -27,6 +30,14 @@ pub struct Subscriptions {
     wanted: Vec<(String, Qos)>,
     /// Filters that the broker may still hold, and that are not wanted.
     retired: Vec<String>,
+    /// Topics that are of interest only if the broker allows it, so its answer about them does not matter.
+    watched: Vec<String>,
+    /// All wanted filters have identifiers on the newest connection.
+    has_identifiers: bool,
+    /// A message has arrived on the newest connection.
+    has_arrivals: bool,
+    /// What the broker had collected before the filters had identifiers has all come.
+    is_past_backlog: bool,
     /// Sent on the newest connection, and not answered.
     pending: BTreeMap<PacketId, Request>,
     /// When the answers are due. `None` once they have come, or are overdue.
@@ -46,14 +57,43 @@ impl Subscriptions {
     }
 
     /// Has the next connection unsubscribe from those of these filters that are not wanted.
-    pub fn retire(&mut self, mut filters: Vec<String>) {
+    pub fn retire(&mut self, mut filters: BTreeSet<String>) {
         filters.retain(|filter| self.wanted.iter().all(|(wanted, _)| wanted != filter));
-        self.retired = filters;
+        self.retired = Vec::from_iter(filters);
+    }
+
+    pub fn retired(&self) -> &[String] {
+        &self.retired
     }
 
     /// Every filter that the broker may hold.
     pub fn filters(&self) -> impl Iterator<Item = &String> {
-        self.wanted.iter().map(|(filter, _)| filter).chain(&self.retired)
+        self.wanted.iter().map(|(filter, _)| filter).chain(&self.retired).chain(&self.watched)
+    }
+
+    /// Counts a topic among the [filters](Self::filters), unless a wanted one covers it.
+    pub fn plan_to_watch(&mut self, topic: &str) {
+        let is_plain = super::check_filter(topic).is_ok() && !topic.contains(['+', '#']) && !filter::is_shared(topic);
+        let is_covered = || self.wanted.iter().any(|(filter, _)| filter::may_match(topic, filter));
+        if is_plain && self.watched.len() < MOST_WATCHED && !self.is_watched(topic) && !is_covered() {
+            self.retired.retain(|retired| retired != topic);
+            self.watched.push(topic.into());
+        }
+    }
+
+    pub fn is_watched(&self, topic: &str) -> bool {
+        self.watched.iter().any(|watched| watched == topic)
+    }
+
+    /// These count down, and those of [`Self::ask`] count up.
+    pub(super) fn id_for_watching(&self, topic: &str) -> Option<PacketId> {
+        let index = self.watched.iter().position(|watched| watched == topic)?;
+        Some(codec::MARKER_IDS.start - 1 - index as PacketId)
+    }
+
+    /// A message with an identifier has come before, so all that are older have too.
+    pub fn expect_identifiers(&mut self) {
+        self.is_past_backlog = true;
     }
 
     pub(super) fn is_answered(&self) -> bool {
@@ -72,10 +112,13 @@ impl Subscriptions {
         // A client that publishes has one filter at most, so the ids after the first meet no exchange.
         let ids = std::iter::once(codec::SUBSCRIBE_ID).chain(1..codec::SUBSCRIBE_ID);
         self.pending.clear();
+        self.has_identifiers = limits.subscription_ids && !self.wanted.iter().any(|(it, _)| filter::is_shared(it));
+        self.has_arrivals = false;
         for (id, request) in ids.zip(requests) {
             match &request {
                 Request::Subscribe(filter, qos) => {
-                    let identifier = (limits.subscription_ids && self.overlaps(filter)).then(|| identifier(filter));
+                    let identifier =
+                        (limits.subscription_ids && !filter::is_shared(filter)).then(|| identifier(filter));
                     codec::write_subscribe(protocol, id, (slice::from_ref(filter), *qos), identifier, out);
                 }
                 Request::Unsubscribe(filter) => codec::write_unsubscribe(protocol, id, slice::from_ref(filter), out),
@@ -83,10 +126,6 @@ impl Subscriptions {
             self.pending.insert(id, request);
         }
         self.due = (!self.pending.is_empty()).then(|| now + TIMEOUT);
-    }
-
-    fn overlaps(&self, one: &str) -> bool {
-        !filter::is_shared(one) && self.filters().any(|other| other != one && filter::overlap(one, other))
     }
 
     /// Takes a SUBACK or an UNSUBACK.
@@ -114,6 +153,8 @@ impl Subscriptions {
             None => self.problems.remove(&filter),
         };
         self.due = self.due.filter(|_| !self.pending.is_empty());
+        // A broker sends what it has kept before it answers.
+        self.is_past_backlog |= self.pending.is_empty() && !self.has_arrivals;
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
@@ -142,14 +183,17 @@ impl Subscriptions {
     }
 
     /// Keeps those identifiers of an arriving message by which it may have a second copy, under another filter.
-    /// An old filter counts only while the broker holds it beside the new ones. It may have no identifier, which is 0.
-    pub(super) fn attribute(&self, identifiers: &mut Vec<u32>) {
+    /// An old filter counts only while the broker holds it beside the new ones. So does one that is not known here,
+    /// which shows by its lack of an identifier.
+    pub(super) fn attribute(&mut self, identifiers: &mut Vec<u32>) {
+        self.has_arrivals = true;
         let unsubscribes = self.pending.values().filter(|it| matches!(it, Request::Unsubscribe(_))).count();
         let is_changing = unsubscribes > 0 && self.pending.len() - unsubscribes < self.wanted.len();
-        if !is_changing {
+        if identifiers.is_empty() {
+            identifiers.extend((is_changing || self.has_identifiers && self.is_past_backlog).then_some(NO_IDENTIFIER));
+        } else if !is_changing {
             identifiers.retain(|id| self.wanted.iter().any(|(filter, _)| identifier(filter) == *id));
-        } else if identifiers.is_empty() {
-            identifiers.push(0);
+            self.is_past_backlog |= !identifiers.is_empty();
         }
     }
 }

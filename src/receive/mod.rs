@@ -41,6 +41,7 @@ struct Receiver {
     output: Output,
     logged_problem: Option<String>,
     is_subscribed: bool,
+    has_logged_leftover: bool,
     /// Why the last message was left out, and how many in a row were.
     left_out: (String, u64),
 }
@@ -90,6 +91,7 @@ impl Receiver {
             output,
             logged_problem: None,
             is_subscribed: false,
+            has_logged_leftover: false,
             left_out: Default::default(),
         })
     }
@@ -121,6 +123,10 @@ impl Receiver {
     }
 
     fn log_connection(&mut self) {
+        if let Some(leftover) = self.subscriber.leftover().filter(|_| !self.has_logged_leftover) {
+            warn!("{}", with_options(leftover));
+            self.has_logged_leftover = true;
+        }
         self.subscriber.take_findings().iter().for_each(|finding| warn!("{}", with_options(&finding.to_string())));
         let problem = self.subscriber.problem(Instant::now()).map(String::from);
         problem.iter().filter(|_| problem != self.logged_problem).for_each(|it| warn!("{}", with_options(it)));

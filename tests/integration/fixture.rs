@@ -11,11 +11,16 @@ use crate::support::{Agent, Mosquitto, wait_until};
 
 const QUEUES: [&str; 7] = ["main", "failed", "expired", "in-doubt", "journal", "suspended", "waiting"];
 
+pub fn give_queue(agent: &Agent, packed: &[u8]) {
+    std::fs::create_dir(agent.folder().join("line.state")).unwrap();
+    let mut file = File::create(agent.folder().join("line.state/queue.redb")).unwrap();
+    std::io::copy(&mut flate2::read::GzDecoder::new(packed), &mut file).unwrap();
+}
+
 fn unpack() -> Agent {
     let agent = Agent::new(include_str!("../fixtures/queue/line.toml"));
-    ["in", "line.state"].iter().for_each(|name| std::fs::create_dir(agent.folder().join(name)).unwrap());
-    let mut packed = flate2::read::GzDecoder::new(&include_bytes!("../fixtures/queue/queue.redb.gz")[..]);
-    std::io::copy(&mut packed, &mut File::create(agent.folder().join("line.state/queue.redb")).unwrap()).unwrap();
+    std::fs::create_dir(agent.folder().join("in")).unwrap();
+    give_queue(&agent, include_bytes!("../fixtures/queue/queue.redb.gz"));
     agent
 }
 

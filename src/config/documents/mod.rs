@@ -91,7 +91,7 @@ pub fn mqtt(source: Section<'_>) -> Read<Piped<mqtt::Settings>> {
     let ack_queue_size = source.integer("ack_queue_size").unwrap_or(mqtt::Settings::MOST_TOGETHER);
     let topics = source.get("topics").map(|item| some_texts(item, check_filter)).unwrap_or_default();
     let qos = if source.integer("qos") == Some(1_u8) { Qos::AtLeastOnce } else { Qos::ExactlyOnce };
-    let usual_role = if topics.iter().any(|filter| is_shared(filter)) { Role::Listener } else { Role::Consumer };
+    let usual_role = if topics.iter().any(|filter| is_shared(filter)) { Role::Listener } else { Role::Tentative };
     let role =
         source.choice("role", &[("consumer", Role::Consumer), ("listener", Role::Listener)]).unwrap_or(usual_role);
     let protocol = destination::protocol(source);

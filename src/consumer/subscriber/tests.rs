@@ -78,7 +78,26 @@ fn acknowledgements_and_receipts_wait_for_the_commit() {
     assert!(rig.said().is_empty());
     rig.subscriber.finish_commit();
     rig.wait(0);
-    assert_eq!(rig.said(), [0x30, 5, 0, 1, b'r', 0, b'!', 0x50, 2, 0, 1]);
+    assert_eq!(rig.said(), [0x30, 5, 0, 1, b'r', 0, b'!', 0xC0, 0, 0x50, 2, 0, 1]);
+}
+
+#[test]
+fn only_hang_ups_that_follow_a_receipt_at_once_make_receipts_rest_and_only_for_a_while() {
+    let mut rig = Rig::new(&["t"], &[]);
+    let mut sends_receipt = |answers: &[u8]| {
+        rig.connect(&[]);
+        rig.hear(&[&SUBACK[..], &PINGRESP].concat());
+        rig.subscriber.begin_commit(vec![Publish::new("r", "!", Qos::AtMostOnce)]);
+        rig.subscriber.finish_commit();
+        rig.wait(0);
+        rig.hear(answers);
+        rig.wait(0);
+        (rig.said().ends_with(&[b'!', 0xC0, 0]), rig.problem().contains("hangs up"))
+    };
+    (0..5).for_each(|_| assert_eq!(sends_receipt(&PINGRESP), (true, false)));
+    (0..3).for_each(|_| assert_eq!(sends_receipt(&[]), (true, false)));
+    (0..2).for_each(|_| assert_eq!(sends_receipt(&[]), (false, true)));
+    assert_eq!(sends_receipt(&PINGRESP), (true, false));
 }
 
 #[test]

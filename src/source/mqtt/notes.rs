@@ -7,13 +7,17 @@
 //! | `copy`        | The [`LastCopy`]                                                      |
 //! | `stream NAME` | The stream's [`Last`](crate::consumer::Last)                          |
 //! | `uuid SLOT`   | An EOIO envelope's running number and `uuid`. The slots go round      |
+//! | `ceded NAME`  | Nothing. Another consumer confirms the stream                         |
+//! | `early UUID`  | An [`Envelope`] that came before its turn                             |
+//! | `listener`    | Nothing. The source dates from format 1, when none sent receipts      |
 //! | `session`     | Only in a queue of format 1: the client, and its unreleased packet ids |
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use crate::consumer::{LastCopy, REMEMBERED, SavedSession, Streams, Subscriber};
+use super::early::Envelope;
+use crate::consumer::{LastCopy, REMEMBERED, Role, SavedSession, Streams, Subscriber};
 use crate::document::Note;
 use crate::mqtt::PacketId;
 
@@ -22,6 +26,9 @@ const PACKET: &str = "packet ";
 const COPY: &str = "copy";
 const STREAM: &str = "stream ";
 const UUID: &str = "uuid ";
+const CEDED: &str = "ceded ";
+const EARLY: &str = "early ";
+const LISTENER: &str = "listener";
 const FORMAT_1: &str = "session";
 
 type Rows = [(String, Vec<u8>)];
@@ -40,6 +47,14 @@ pub fn session(rows: &Rows) -> SavedSession {
     read(rows, SUBSCRIBER).next().map_or_else(unlisted, |(_, session)| session)
 }
 
+pub fn has_only_listened(rows: &Rows) -> bool {
+    rows.iter().any(|(name, _)| name == FORMAT_1 || name == LISTENER)
+}
+
+pub fn early(rows: &Rows) -> impl Iterator<Item = Envelope> {
+    read(rows, EARLY).map(|(_, envelope)| envelope)
+}
+
 pub struct Notes {
     unsaved: Vec<Note>,
     saved_copy: Option<LastCopy>,
@@ -51,7 +66,14 @@ impl Notes {
         let mut unsaved = Vec::new();
         for (_, (_client, ids)) in read::<(String, Vec<PacketId>)>(rows, FORMAT_1) {
             ids.into_iter().for_each(|id| subscriber.inbound_mut().restore(id, None));
-            unsaved.push((FORMAT_1.into(), None));
+            unsaved.extend([(FORMAT_1.into(), None), note(LISTENER, Some(()))]);
+        }
+        for (stream, ()) in read(rows, CEDED) {
+            // The operator has ruled that this source is the one consumer.
+            if streams.role_in(stream) == Role::Consumer {
+                unsaved.push((format!("{CEDED}{stream}"), None));
+            }
+            streams.cede(stream);
         }
         for (id, taken) in read(rows, PACKET).filter_map(|(id, taken)| Some((id.parse().ok()?, taken))) {
             subscriber.inbound_mut().restore(id, taken);
@@ -80,7 +102,24 @@ impl Notes {
     }
 
     pub fn forget_stream(&mut self, stream: &str) {
-        self.unsaved.push((format!("{STREAM}{stream}"), None));
+        self.unsaved.extend([STREAM, CEDED].map(|prefix| (format!("{prefix}{stream}"), None)));
+    }
+
+    pub fn save_ceded(&mut self, stream: &str) {
+        self.unsaved.push(note(format!("{CEDED}{stream}"), Some(())));
+    }
+
+    pub fn save_early(&mut self, envelope: &Envelope) {
+        self.unsaved.push(note(format!("{EARLY}{}", envelope.uuid), Some(envelope)));
+    }
+
+    pub fn forget_early(&mut self, uuid: Uuid) {
+        self.unsaved.push((format!("{EARLY}{uuid}"), None));
+    }
+
+    /// For an interchange that goes before the packet which was taken last, and so must not mark that as stored.
+    pub fn take_without_packets(&mut self) -> Vec<Note> {
+        std::mem::take(&mut self.unsaved)
     }
 
     /// All that has changed since the last call.
@@ -111,6 +150,9 @@ mod tests {
         let mut subscriber = Subscriber::new(settings, "c".into(), session(&rows), Instant::now());
         let notes = Notes::restore(&rows, &mut subscriber, &mut Streams::default()).take(&mut subscriber);
         let packet = |name: &str| (name.to_owned(), Some(vec![0]));
-        assert_eq!(notes, [(FORMAT_1.into(), None), packet("packet 00007"), packet("packet 00009")]);
+        assert_eq!(
+            notes,
+            [(FORMAT_1.into(), None), (LISTENER.into(), Some(vec![])), packet("packet 00007"), packet("packet 00009")]
+        );
     }
 }

@@ -53,6 +53,18 @@ fn envelope(seq: u64) -> Value {
     json!({ "uuid": uuid, "agent": "a", "notification": "sent", "stream": "s", "seq": seq, "data": { "n": seq - 1 } })
 }
 
+/// Its sender asks for receipts, and not for the first time.
+fn asking(seq: u64, settled: u64) -> Value {
+    let mut message = envelope(seq);
+    (message["reply_to"], message["settled"]) = (json!("receipts"), json!(settled));
+    message["redelivery_count"] = json!(1);
+    message
+}
+
+fn problems(agent: &Agent) -> String {
+    source(agent)["problems"].to_string()
+}
+
 fn send(broker: &Mosquitto, topic: &str, payload: impl ToString) {
     broker.publish(topic, &payload.to_string(), &["-q", "2"]);
 }
@@ -134,14 +146,16 @@ fn a_repeat_is_dropped_by_its_seq_across_a_kill_and_a_missing_seq_is_a_gap() {
 #[test]
 fn a_receipt_names_the_last_uuid_after_a_restart_and_is_not_taken_when_it_comes_back() {
     let broker = Mosquitto::start();
-    let (hub, receipts) =
-        (hub(&broker.url(), "topics = ['in/#']\nprotocol = '3.1.1'"), broker.subscribe("in/receipts"));
+    let (hub, receipts) = (
+        hub(&broker.url(), "topics = ['in/#']\nprotocol = '3.1.1'\nclient_id = 'hub'"),
+        broker.subscribe("in/receipts"),
+    );
     let ask = |seq| {
-        let mut message = envelope(seq);
-        (message["reply_to"], message["settled"]) = (json!("in/receipts"), json!(0));
+        let mut message = asking(seq, 0);
+        message["reply_to"] = json!("in/receipts");
         send(&broker, "in/a", message);
     };
-    let first = json!({ "stream": "s", "seq": 1, "uuid": Uuid::from_u128(1) });
+    let first = json!({ "stream": "s", "seq": 1, "uuid": Uuid::from_u128(1), "by": "hub" });
     let process = start_subscribed(&hub);
     ask(1);
     receipts.wait_for(1);
@@ -160,12 +174,143 @@ fn a_listener_and_a_shared_subscription_send_no_receipts() {
         let broker = Mosquitto::start();
         let (hub, receipts) = (hub(&broker.url(), keys), broker.subscribe("receipts"));
         let _process = start_subscribed(&hub);
-        for mut message in [3, 3, 5].map(envelope) {
-            (message["reply_to"], message["settled"]) = (json!("receipts"), json!(0));
-            send(&broker, "in/a", message);
-        }
+        [3, 3, 5].into_iter().for_each(|seq| send(&broker, "in/a", asking(seq, 0)));
         assert_takes(&hub, &[2, 4]);
         assert!(receipts.catch_up(&broker, "receipts").is_empty() && source(&hub)["gaps"] == 0);
+    }
+}
+
+#[test]
+fn a_source_that_sees_anothers_receipt_confirms_no_more_until_it_is_told_to() {
+    for protocol in ["5", "3.1.1"] {
+        let broker = Mosquitto::start();
+        let hub = hub(&broker.url(), &format!("topics = ['in/#']\nprotocol = '{protocol}'"));
+        let (process, receipts) = (start_subscribed(&hub), broker.subscribe("receipts"));
+        for seq in [1, 2] {
+            send(&broker, "in/a", asking(seq, 0));
+            receipts.wait_for(seq as usize);
+        }
+        send(&broker, "receipts", json!({ "stream": "not ours", "seq": 1 }));
+        send(&broker, "in/a", asking(4, 0));
+        receipts.wait_for(4);
+        assert_eq!(problems(&hub), "[]");
+        send(&broker, "receipts", json!({ "stream": "s", "seq": 4 }));
+        assert_takes(&hub, &[0, 1, 3]);
+        drop(process);
+        let process = start_subscribed(&hub);
+        send(&broker, "in/a", asking(6, 4));
+        assert_takes(&hub, &[0, 1, 3, 5]);
+        assert!(problems(&hub).contains("another consumer confirms") && source(&hub)["gaps"] == 0);
+        assert_eq!(receipts.catch_up(&broker, "receipts").len(), 5);
+        drop(process);
+        hub.edit("topics", "role = 'consumer'\ntopics");
+        let _process = start_subscribed(&hub);
+        send(&broker, "in/a", asking(7, 6));
+        assert_eq!((&receipts.wait_for(7)[6]["seq"], problems(&hub).as_str()), (&json!(7), "[]"));
+    }
+}
+
+#[test]
+fn a_source_confirms_nothing_of_a_new_stream_that_moves_on_without_it() {
+    let broker = Mosquitto::start();
+    let (hub, receipts) = (hub(&broker.url(), "topics = ['in/#']"), broker.subscribe("receipts"));
+    let _process = start_subscribed(&hub);
+    for (seq, settled) in [(1, 0), (2, 1)] {
+        let mut message = asking(seq, settled);
+        message["redelivery_count"] = json!(0);
+        send(&broker, "in/a", message);
+        assert_eq!(receipts.wait_for(1)[0]["seq"], 0);
+    }
+    assert_takes(&hub, &[0, 1]);
+    assert!(problems(&hub).contains("another consumer confirms"));
+    assert_eq!(receipts.catch_up(&broker, "receipts").len(), 1);
+}
+
+#[test]
+fn what_came_before_its_turn_outlasts_a_kill_and_is_taken_once_the_sender_lets_go_of_it() {
+    let broker = Mosquitto::start();
+    let (hub, receipts) = (hub(&broker.url(), "topics = ['in/#']"), broker.subscribe("receipts"));
+    let process = start_subscribed(&hub);
+    send(&broker, "in/a", json!([asking(1, 0), asking(3, 0), asking(5, 0)]));
+    receipts.wait_for(1);
+    assert_eq!(queued(&hub, "n"), [0]);
+    drop(process);
+    let _process = start_subscribed(&hub);
+    send(&broker, "in/a", asking(7, 4));
+    assert_takes(&hub, &[0, 2, 4, 6]);
+    assert!(problems(&hub).contains("another consumer confirms") && source(&hub)["gaps"] == 0);
+}
+
+#[test]
+fn a_lone_source_goes_on_confirming_after_a_resend_and_after_an_operators_skip() {
+    let broker = Mosquitto::start();
+    let (hub, receipts) = (hub(&broker.url(), "topics = ['in/#']"), broker.subscribe("receipts"));
+    let _process = start_subscribed(&hub);
+    for (seq, settled) in [(2, 0), (1, 0), (2, 0), (3, 2), (5, 3), (5, 4), (6, 5)] {
+        send(&broker, "in/a", asking(seq, settled));
+    }
+    wait_until("the last receipt", || receipts.messages().last().is_some_and(|receipt| receipt["seq"] == 6));
+    assert_takes(&hub, &[0, 1, 2, 4, 5]);
+    assert_eq!((problems(&hub).as_str(), &source(&hub)["gaps"]), ("[]", &json!(1)));
+}
+
+#[test]
+fn a_source_from_before_the_upgrade_stays_a_listener_and_names_the_key() {
+    let broker = Mosquitto::start();
+    let (hub, receipts) = (hub(&broker.url(), "topics = ['in/#']"), broker.subscribe("receipts"));
+    // Version 0.1.0 made this queue with such an agent file, and took `plain(0)` at QoS 1.
+    crate::fixture::give_queue(&hub, include_bytes!("../../fixtures/queue/listener.redb.gz"));
+    for seq in [2, 4] {
+        let mut process = start_subscribed(&hub);
+        [seq, seq + 1].into_iter().for_each(|seq| send(&broker, "in/a", asking(seq, 0)));
+        assert_takes(&hub, &Vec::from_iter(0..=seq));
+        process.terminate();
+        assert_eq!(process.log().matches("set role = \"consumer\"").count(), 1, "{}", process.log());
+    }
+    assert!(receipts.catch_up(&broker, "receipts").is_empty());
+}
+
+#[test]
+fn a_broker_that_hangs_up_at_each_receipt_is_sent_no_more_and_messages_are_still_taken() {
+    let broker = ScriptedBroker::start();
+    let hub = hub(&broker.url(), "topics = ['in/#']\nclient_id = 'hub'");
+    let _process = hub.start();
+    let ask = |is_first: bool| {
+        let mut client = broker.accept(!is_first, &[]);
+        client.grant();
+        client.send(0x32, &[b"\0\x04in/a\0\x01\0", asking(1, 0).to_string().as_bytes()].concat());
+        client
+    };
+    (0..3).for_each(|round| _ = ask(round == 0).expect(0x30));
+    let mut client = ask(false);
+    let kinds: Vec<u8> = std::iter::repeat_with(|| client.packet().0).take_while(|kind| *kind != 0x40).collect();
+    assert!(!kinds.contains(&0x30) && !kinds.contains(&0x82), "{kinds:x?}");
+    client.publish(2, false, "in/a", &asking(2, 0).to_string());
+    assert_takes(&hub, &[0, 1]);
+    assert!(problems(&hub).contains("hangs up at each receipt"), "{}", problems(&hub));
+}
+
+#[test]
+fn a_filter_that_only_the_broker_remembers_brings_no_second_copy_and_is_shown_with_its_cure() {
+    for (old, new) in [("bench/#", "bench/+/result"), ("bench/+/result", "bench/#")] {
+        let broker = Mosquitto::start();
+        let mut subscribe = Command::new("mosquitto_sub");
+        subscribe.args(["-h", "127.0.0.1", "-p", &broker.port.to_string(), "-q", "2", "-c", "-i", "hub", "-E"]);
+        assert!(subscribe.args(["-t", old]).status().unwrap().success());
+        let hub = hub(&broker.url(), &format!("topics = ['{new}']\nclient_id = 'hub'"));
+        let mut process = start_subscribed(&hub);
+        [0, 0, 1].into_iter().for_each(|n| send(&broker, "bench/1/result", plain(n)));
+        assert_takes(&hub, &[0, 0, 1]);
+        assert!(problems(&hub).contains("run once with the old filter"), "{}", problems(&hub));
+        for (from, to) in [("topics = [".to_owned(), format!("topics = ['{old}', ")), (format!("'{old}', "), "".into())]
+        {
+            process.terminate();
+            hub.edit(&from, &to);
+            process = start_subscribed(&hub);
+        }
+        [2, 3].into_iter().for_each(|n| send(&broker, "bench/1/result", plain(n)));
+        assert_takes(&hub, &[0, 0, 1, 2, 3]);
+        assert_eq!(problems(&hub), "[]");
     }
 }
 

@@ -42,11 +42,16 @@ impl Client {
         byte[0]
     }
 
-    /// The body of the next packet that begins with `first`. Packets must be shorter than 128 bytes.
+    /// The first byte and the body of the next packet. Packets must be shorter than 128 bytes.
+    pub fn packet(&mut self) -> (u8, Vec<u8>) {
+        let (kind, length) = (self.byte(), self.byte());
+        (kind, (0..length).map(|_| self.byte()).collect())
+    }
+
+    /// The body of the next packet that begins with `first`.
     pub fn expect(&mut self, first: u8) -> Vec<u8> {
         loop {
-            let (kind, length) = (self.byte(), self.byte());
-            let body = (0..length).map(|_| self.byte()).collect();
+            let (kind, body) = self.packet();
             match kind {
                 _ if kind == first => return body,
                 0xC0 => self.send(0xD0, &[]),
@@ -56,8 +61,9 @@ impl Client {
     }
 
     pub fn send(&mut self, first: u8, body: &[u8]) {
-        assert!(body.len() < 128);
-        self.stream.write_all(&[&[first, body.len() as u8], body].concat()).unwrap();
+        let (low, high) = (body.len() as u8 & 0x7F, u8::try_from(body.len() >> 7).unwrap());
+        let length = if high == 0 { vec![low] } else { vec![low | 0x80, high] };
+        self.stream.write_all(&[&[first], &length[..], body].concat()).unwrap();
     }
 
     /// Grants the next SUBSCRIBE.
