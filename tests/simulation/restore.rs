@@ -29,6 +29,12 @@ impl World<'_> {
         self.settle();
         self.attend();
         self.settle();
+        // So that some backups hold messages that the consumer goes on to store.
+        if self.random.bool() {
+            self.step_plant();
+            self.poll_plant();
+            (0..self.random.u32(..30)).for_each(|_| _ = self.take_a_turn());
+        }
         self.back_up();
         self.run_plant();
         self.restore();
