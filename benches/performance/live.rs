@@ -10,7 +10,7 @@ use crate::plc::Plc;
 use crate::support::{Agent, Mosquitto, Process};
 use crate::{fast_broker, report};
 
-const COUNTER: &str = "{ address = 'holding:0', type = 'u32' }";
+pub const COUNTER: &str = "{ address = 'holding:0', type = 'u32' }";
 
 pub fn agent(keys: &str, source: &str, broker: &Mosquitto, notification: &str) -> Agent {
     Agent::new(&format!(

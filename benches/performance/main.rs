@@ -34,6 +34,7 @@ const USUAL: &[(&str, fn())] = &[
     ("latency", timing::latency),
     ("start", timing::start),
     ("wear", wear::bytes_written),
+    ("steady", wear::steady_traffic),
     ("rows", documents::rows),
     ("joins", documents::joins),
     ("check", large::check),
