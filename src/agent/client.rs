@@ -192,9 +192,7 @@ impl<'a> Client<'a> {
                 "; run this as root, or as the agent's user"
             }
             Error::Io(cause) if cause.kind() == ErrorKind::NotFound => "; the agent has never run",
-            Error::Damaged(_) => {
-                "; the agent repairs it when it starts, and `plantpost queue export` saves what can be read"
-            }
+            Error::Damaged(_) => "; start the agent, which repairs it, or says in its log why it cannot",
             _ => "",
         };
         format!("the queue in {} cannot be used: {error}{advice}", self.state_dir.display())

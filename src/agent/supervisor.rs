@@ -141,7 +141,7 @@ impl Host<'_> {
     async fn supervise(&mut self) -> Result<(), Error> {
         let mut salvages = 0;
         loop {
-            let cause = match self.run_once().await? {
+            let mut cause = match self.run_once().await? {
                 Exit::Stopped => break,
                 Exit::Fault(reason) => return Err(Error::GaveUp(reason)),
                 Exit::Bug(reason) => return Err(Error::Other(reason)),
@@ -151,9 +151,13 @@ impl Host<'_> {
                 return Err(Error::Other(self.trouble_with(&displaced)));
             }
             if matches!(cause, queue::Error::Damaged(_)) && salvages < MOST_SALVAGES {
-                salvages += 1;
-                self.salvage(&cause).await?;
-            } else if !self.ride_out(&cause).await? {
+                let Err(failure) = self.salvage(&cause).await else {
+                    salvages += 1;
+                    continue;
+                };
+                cause = failure;
+            }
+            if !self.ride_out(&cause).await? {
                 break;
             }
         }
@@ -191,9 +195,11 @@ impl Host<'_> {
         Ok(exit)
     }
 
-    async fn salvage(&mut self, cause: &queue::Error) -> Result<(), Error> {
+    async fn salvage(&mut self, cause: &queue::Error) -> Result<(), queue::Error> {
         let trouble = self.trouble_with(cause);
-        error!("{trouble}. Saving what can be read");
+        if self.trouble.is_none() {
+            error!("{trouble}. Saving what can be read");
+        }
         self.announce_start();
         // The queue is about to get a new file.
         self.watch = None;
@@ -201,20 +207,14 @@ impl Host<'_> {
         let mut salvaging = tokio::task::spawn_blocking(move || folder.salvage(Now::read().wall));
         let outcome = loop {
             tokio::select! {
-                outcome = &mut salvaging => break outcome.map_err(|cause| Error::Other(cause.to_string()))?,
+                outcome = &mut salvaging => break outcome.map_err(io::Error::from)?,
                 () = tokio::time::sleep(TICK) => systemd::alive(|| trouble.clone()),
             }
         };
-        match outcome {
-            Ok((salvaged, None)) => warn!("{salvaged}. It is repaired; have the disk checked"),
-            Ok((salvaged, Some(old))) => error!("{salvaged}. The damaged file is kept as {}", old.display()),
-            Err(ruined @ queue::Error::Ruined(_)) => return Err(Error::GaveUp(self.trouble_with(&ruined))),
-            Err(cause) => {
-                return Err(Error::GaveUp(format!(
-                    "{trouble}, and no repaired copy can be made: {cause}. It has been left untouched, and \
-                     `plantpost queue export` saves what can be read"
-                )));
-            }
+        match outcome? {
+            (salvaged, _) if salvaged.is_whole() => warn!("{salvaged}. It is repaired; have the disk checked"),
+            (salvaged, Some(old)) => error!("{salvaged}. The damaged file is kept as {}", old.display()),
+            (salvaged, None) => error!("{salvaged}"),
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ pub enum Error {
     Damaged(#[from] Damage),
     /// Stop, and leave the file as it is.
     #[error(
-        "it is damaged ({0}), and nothing in it can be read. It has been left untouched: restore it, or move it away \
+        "it is damaged beyond repair ({0}). It has been left untouched: restore it, or move it and queue.log away \
          to start an empty queue"
     )]
     Ruined(Damage),

@@ -82,6 +82,17 @@ impl Folder {
         }
     }
 
+    /// Opens a file, and makes it if it is missing. It belongs to the directory's owner, even if root makes it.
+    pub(super) fn create_file(&self, path: &Path) -> io::Result<File> {
+        let (file, owner) =
+            (private().create(true).custom_flags(libc::O_NOFOLLOW).open(path)?, self.handle.metadata()?);
+        let made = file.metadata()?;
+        if made.uid() == 0 && owner.uid() != 0 && made.len() == 0 && made.nlink() == 1 {
+            std::os::unix::fs::fchown(&file, Some(owner.uid()), Some(owner.gid()))?;
+        }
+        Ok(file)
+    }
+
     /// Makes the names in the directory durable.
     pub(super) fn sync(&self) -> io::Result<()> {
         self.handle.sync_all()?;
@@ -96,9 +107,13 @@ impl Folder {
     }
 
     /// A file system that does not tell its size is taken to have room.
-    pub fn room(&self) -> Room {
+    pub(super) fn free_space(&self) -> u64 {
         let known = rustix::fs::fstatvfs(&self.handle).ok().filter(|disk| disk.f_blocks > 0);
-        match known.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize)) / LEAST_FREE {
+        known.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
+    pub fn room(&self) -> Room {
+        match self.free_space() / LEAST_FREE {
             0 => Room::Full,
             1 => Room::NearlyFull,
             _ => Room::Enough,
@@ -106,7 +121,7 @@ impl Folder {
     }
 
     pub fn keep_reserve(&self) -> io::Result<()> {
-        let file = private().create(true).open(self.path.join(RESERVE))?;
+        let file = self.create_file(&self.path.join(RESERVE))?;
         if file.metadata()?.len() < RESERVE_SIZE {
             rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, RESERVE_SIZE)?;
         }

@@ -40,7 +40,8 @@ impl Folder {
 
     fn draft(&self) -> Result<(PathBuf, File), Error> {
         let path = self.path().join("queue.new");
-        let file = private().create(true).truncate(true).open(&path)?;
+        let file = self.create_file(&path)?;
+        file.set_len(0)?;
         Ok((path, on_disk(file)))
     }
 
@@ -96,7 +97,7 @@ impl Folder {
 
     /// On a disk with no room for a log, the agent works without one, so that it can deliver and make room.
     fn start_log(&self, store: &mut Store) -> Result<Option<fs::File>, Error> {
-        let log = private().create(true).open(self.log_path())?;
+        let log = self.create_file(&self.log_path())?;
         if log.metadata()?.len() != LOG_SIZE {
             // Whatever an earlier log held must be safe before this one takes its name for good.
             store.write_checkpoint()?;
@@ -108,20 +109,23 @@ impl Folder {
             log.sync_all()?;
             self.sync()?;
         }
+        store.start_log(on_disk(log.try_clone()?), system::seed())?;
         // Reading the log may have left it in large units of the page cache, each of which would be written whole.
         _ = fadvise(&log, 0, None, Advice::DontNeed);
-        store.start_log(on_disk(log.try_clone()?), system::seed())?;
         Ok(Some(log))
     }
 
     /// Puts a sound queue in place of a damaged one. If anything is lost, the damaged file is kept at the path returned.
     pub fn salvage(&self, now: Timestamp) -> Result<(Salvaged, Option<PathBuf>), Error> {
+        if self.free_space() < self.queue_size() {
+            let text = "it is damaged, and its disk has no room for a repaired copy";
+            return Err(std::io::Error::new(ErrorKind::StorageFull, text).into());
+        }
         let (draft, file) = self.draft()?;
         let (_, salvaged) = self.salvage_into(file, now).inspect_err(|_| _ = fs::remove_file(&draft))?;
         let kept = (!salvaged.is_whole()).then(|| self.aside_path("damaged", now));
-        if let Some(kept) = &kept {
-            fs::hard_link(self.queue_path(), kept)?;
-        }
+        // Not every file system has links, and going on matters more.
+        let kept = kept.filter(|kept| fs::hard_link(self.queue_path(), kept).is_ok());
         fs::rename(draft, self.queue_path())?;
         self.sync()?;
         // The new file needs no log, and the old one may be missing.

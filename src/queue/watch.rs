@@ -12,7 +12,6 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use super::folder::private;
 use super::staged::Staged;
 use super::{Access, Error, Folder};
 
@@ -116,9 +115,9 @@ impl Watch {
         let beside = folder.aside_path("rescued", now);
         // The log matters only if the store could not be closed.
         if let Some(log) = self.lost_log() {
-            copy(log, &beside.with_extension("log"))?;
+            copy(log, &folder, &beside.with_extension("log"))?;
         }
-        copy(self.staged.file(), &draft).inspect_err(|_| _ = fs::remove_file(&draft))?;
+        copy(self.staged.file(), &folder, &draft).inspect_err(|_| _ = fs::remove_file(&draft))?;
         let rescued = if has_lock && rename_unless_taken(&draft, &folder.queue_path()).is_ok() {
             if self.lost_log().is_some() {
                 fs::rename(beside.with_extension("log"), folder.log_path())?;
@@ -137,8 +136,9 @@ fn is_same(one: &Metadata, other: &Metadata) -> bool {
     (one.dev(), one.ino()) == (other.dev(), other.ino())
 }
 
-fn copy(mut from: &File, to: &Path) -> io::Result<()> {
-    let mut to = private().create(true).truncate(true).open(to)?;
+fn copy(mut from: &File, folder: &Folder, to: &Path) -> io::Result<()> {
+    let mut to = folder.create_file(to)?;
+    to.set_len(0)?;
     from.rewind()?;
     io::copy(&mut from, &mut to)?;
     to.sync_all()

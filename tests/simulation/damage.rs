@@ -102,7 +102,7 @@ fn harm(
             let place = match trial % 20 {
                 1 => random.usize(..320),
                 // The last commits.
-                4 | 8 => sound.iter().rposition(|byte| *byte != 0).unwrap() - random.usize(..20_000),
+                4 | 8 => sound.windows(8).rposition(|bytes| bytes == br#"{"n":599"#).unwrap() - random.usize(..20_000),
                 _ => std::iter::repeat_with(|| random.usize(..sound.len())).find(|place| sound[*place] != 0).unwrap(),
             };
             let block = place / 4096 * 4096;
@@ -135,7 +135,7 @@ fn a_lost_sector_or_block_blocks_its_groups_and_leaves_the_rest() {
     let (mut with_losses, mut ruined) = (0, 0);
     let destroy = |random: &mut Rng, block: &mut [u8], place: usize| {
         let part = if random.bool() { &mut block[place / 512 * 512..][..512] } else { block };
-        random.fill(part);
+        if random.bool() { random.fill(part) } else { part.fill(0) }
     };
     harm(400, destroy, |sample, outcome| {
         let Outcome { saved, messages, salvaged } = match outcome {
@@ -159,10 +159,7 @@ fn a_lost_sector_or_block_blocks_its_groups_and_leaves_the_rest() {
             let (earlier, later): (Vec<_>, Vec<_>) =
                 messages.iter().filter(|(other, _)| other.lane == key.lane).partition(|(other, _)| *other < key);
             let mut up_to_next = earlier.iter().chain(later.first());
-            assert!(
-                later.is_empty() || up_to_next.any(|(_, it)| it.message.is_lost()),
-                "{key:?} is passed: {salvaged}"
-            );
+            assert!(later.is_empty() || up_to_next.any(|(_, it)| it.in_doubt), "{key:?} is passed: {salvaged}");
         }
         for stream in &saved.streams {
             let own = messages

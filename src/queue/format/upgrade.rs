@@ -1,7 +1,7 @@
 //! Brings a queue of format 1 up to date.
 //!
 //! Only the vital rows and the log of trigger state are converted, in one small commit. Every other row of format 1 is
-//! recognised by its checksum and converted as it is read. So the upgrade takes no time, memory or space for a backlog.
+//! recognised by its checksum and converted as it is read. So the upgrade takes no memory or space for a backlog.
 
 use std::collections::BTreeMap;
 

@@ -7,7 +7,9 @@ use crate::message::{Message, Route, new_uuid};
 use crate::queue::format::key;
 use crate::queue::{Change, Error, Key, LaneId, LaneKind, LaneState, Position, Record, Shelf, Stream, records};
 
-const LOST: &str = "damage to the queue has destroyed the message that stood here";
+const LOST: &str =
+    "damage to the queue has destroyed the message that stood here, or has moved it to the in-doubt queue";
+const DOUBTFUL: &str = "in doubt: the queue has lost recent commits, so this message may have been delivered";
 
 /// A row of the lane.
 enum Found {
@@ -27,7 +29,11 @@ impl Repair {
         let count = records::lane_rows(self.store.storage.rows(), Key { lane: id, position: 0 })?.count() as u64;
         let missing = before.count.saturating_sub(count);
         let is_journal = matches!(before.kind, LaneKind::Shelved { shelf: Shelf::Journal, .. });
-        self.found.lost_messages += if is_journal { 0 } else { missing };
+        if is_journal {
+            self.missing_copies += missing;
+        } else {
+            self.found.lost_messages += missing;
+        }
         let mut mender = Mender {
             id,
             totals: LaneState { kind: before.kind.clone(), count: 0, bytes: 0 },
@@ -87,7 +93,8 @@ struct Mender {
     /// Of the last EOIO message.
     last: Option<StreamPlace>,
     may_have_holes: bool,
-    /// Nothing tells where the messages of lost commits stood, so a stand-in takes the first free position.
+    /// Nothing tells where the messages of lost commits stood, so the lane blocks at its head: with a stand-in if a
+    /// position is free there, and otherwise with its first message in doubt.
     blocks_at_once: bool,
     changes: Vec<Change>,
 }
@@ -103,6 +110,10 @@ impl Mender {
             Found::Whole(mut record) => {
                 if repair.losses.commits && !matches!(self.totals.kind, LaneKind::Shelved { .. }) {
                     record.redeliveries += 1;
+                    if std::mem::take(&mut self.blocks_at_once) && self.group().is_some() {
+                        record.in_doubt = true;
+                        record.last_error = Some(DOUBTFUL.into());
+                    }
                     self.changes.push(Change::Record(at, Some(record.clone())));
                 }
                 if matches!(self.totals.kind, LaneKind::Shelved { shelf: Shelf::Waiting, .. }) {

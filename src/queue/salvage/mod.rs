@@ -5,7 +5,7 @@
 //! - A lost EOIO message leaves a [stand-in](crate::message::Message::is_lost), which blocks its group until an operator skips it.
 //! - A message that is whole, but whose place is lost, goes to the in-doubt queue.
 //! - If whole commits are lost, any message may have been delivered already and any `seq` used. So each message is
-//!   marked as a redelivery, each stream and session starts anew, and a stand-in blocks each group that has messages.
+//!   marked as a redelivery, each stream and session starts anew, and each group that has messages blocks.
 
 mod lane;
 mod positions;
@@ -46,12 +46,18 @@ impl std::fmt::Display for Salvaged {
             return f.write_str("the queue was damaged, and nothing in it is lost");
         }
         let [lost, misplaced] = [self.lost_messages, self.misplaced_messages].map(|it| words::count(it, "message"));
-        write!(f, "the queue was damaged: {lost} destroyed")?;
+        if self.lost_commits {
+            f.write_str(
+                "the queue was damaged: its newest commits may be missing, with an unknown number of messages",
+            )?;
+        } else {
+            write!(f, "the queue was damaged: {lost} destroyed")?;
+        }
         if self.misplaced_messages > 0 {
             write!(f, ", and {misplaced} moved to the in-doubt or the suspended queue for want of a place")?;
         }
         if self.lost_commits {
-            f.write_str(". Recent commits are missing too, so more may be lost, and every stream starts anew")?;
+            f.write_str(". Every stream starts anew")?;
         }
         Ok(())
     }
@@ -66,7 +72,7 @@ pub fn salvage(file: &File, log: &File, to: File, seed: u64, now: Timestamp) -> 
     let store = Store::new(storage)?;
     let saved = load::vitals(store.storage.rows())?;
     let found = Salvaged { lost_rows: !losses.holes.is_empty(), lost_commits: losses.commits, ..Salvaged::default() };
-    let mut repair = Repair { store, saved, losses, found, used: Positions::default(), random, now };
+    let mut repair = Repair { store, saved, losses, found, missing_copies: 0, used: Positions::default(), random, now };
     if !found.is_whole() {
         repair.run()?;
     }
@@ -94,6 +100,8 @@ struct Repair {
     saved: Saved,
     losses: Losses,
     found: Salvaged,
+    /// How many rows the journal lacks.
+    missing_copies: u64,
     /// The positions of records, and the numbers of their bodies.
     used: Positions,
     random: fastrand::Rng,
@@ -112,8 +120,9 @@ impl Repair {
             let totals = self.mend_lane(id, &totals)?;
             self.saved.lanes.push((id, totals));
         }
-        // Those were missing from their lanes too.
-        self.found.lost_messages = self.found.lost_messages.saturating_sub(self.found.misplaced_messages);
+        // A message without a place is missing from its lane too, unless it is one of the journal's copies.
+        let counted_twice = self.found.misplaced_messages.saturating_sub(self.missing_copies);
+        self.found.lost_messages = self.found.lost_messages.saturating_sub(counted_twice);
         self.mend_sessions()?;
 
         let (rows, ledger) = (self.store.storage.rows(), &mut self.saved.ledger);

@@ -12,8 +12,8 @@ const SECTOR_DATA: usize = SECTOR - STAMP - 4;
 const DATA_SECTORS: usize = BLOCK / SECTOR - 1;
 pub const BLOCK_DATA: usize = DATA_SECTORS * SECTOR_DATA;
 
-/// Names an entry of the log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Names an entry of the log. A block that has not been used yet has the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
     /// Random, and new each time that an agent opens the queue.
     pub run: u64,
@@ -21,7 +21,6 @@ pub struct Stamp {
 }
 
 enum Sector<'a> {
-    Unused,
     Written(Stamp, &'a [u8]),
     Damaged,
 }
@@ -62,9 +61,7 @@ impl Block<'_> {
         self.bytes.chunks(SECTOR).enumerate().map(|(index, sector)| {
             let (content, stored) = sector.split_at(SECTOR - 4);
             let number = |at: usize| u64::from_le_bytes(content[at..][..8].try_into().expect("eight bytes"));
-            if sector == [0; SECTOR] {
-                Sector::Unused
-            } else if checksum(self.number, index, content) == stored {
+            if checksum(self.number, index, content) == stored {
                 Sector::Written(Stamp { run: number(0), entry: number(8) }, &content[STAMP..])
             } else {
                 Sector::Damaged
@@ -79,12 +76,11 @@ impl Block<'_> {
     /// Whether damage may be what keeps [`Block::data`] from finding this entry. If two sectors hold something else,
     /// its write never finished.
     pub fn may_have_held(&self, stamp: Stamp) -> bool {
-        let is_other = |sector: &Sector| match sector {
-            Sector::Unused => true,
-            Sector::Written(found, _) => *found != stamp,
-            Sector::Damaged => false,
-        };
-        self.sectors().filter(is_other).count() < 2
+        self.stamps().filter(|found| *found != stamp).count() < 2
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.stamps().count() == BLOCK / SECTOR
     }
 
     /// The block's data, if at least seven of its sectors belong to this entry.

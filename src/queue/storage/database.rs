@@ -49,9 +49,6 @@ impl Database {
     pub fn open(file: File) -> Result<Self, Error> {
         let head = Head::read(&file)?;
         head.check_sizes()?;
-        if !head.was_left_open() && head.is_other_slot_newer() {
-            return Err(Damage::Head.into());
-        }
         if head.is_trusted() {
             Tree::check_system_tables(&file, head.current()?)?;
         }
@@ -109,7 +106,8 @@ impl Edit<'_> {
     }
 }
 
-/// Walks the table beside the recent rows. That also checks the pages which redb is about to copy.
+/// Walks the table beside the recent rows. That also checks the pages which redb is about to copy or merge,
+/// as it would give a damaged one a fresh checksum.
 fn plan<'a>(tree: &Tree, recent: &'a Recent) -> Result<Vec<Edit<'a>>, Error> {
     let mut edits = Vec::new();
     let mut old = OldRows::from(tree, &[])?;
@@ -133,6 +131,11 @@ fn plan<'a>(tree: &Tree, recent: &'a Recent) -> Result<Vec<Edit<'a>>, Error> {
             (Some(row), _) => edits.push(Edit::Insert(vec![(key, row)])),
         }
         is_neighbour = true;
+    }
+    for edit in &edits {
+        if let Edit::Remove(first, last) = edit {
+            [first, last].into_iter().try_for_each(|key| tree.check_neighbours(key))?;
+        }
     }
     Ok(edits)
 }

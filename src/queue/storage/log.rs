@@ -17,6 +17,8 @@ pub struct Place {
     /// Entries are numbered through all runs.
     pub entry: u64,
     pub block: u32,
+    /// How many blocks the log has.
+    pub blocks: u32,
 }
 
 impl Place {
@@ -24,8 +26,8 @@ impl Place {
         Stamp { run: self.run, entry: self.entry }
     }
 
-    fn after(self, blocks: u32, ring: u32) -> Self {
-        Self { entry: self.entry + 1, block: (self.block + blocks) % ring, ..self }
+    fn after(self, blocks: u32) -> Self {
+        Self { entry: self.entry + 1, block: (self.block + blocks) % self.blocks, ..self }
     }
 }
 
@@ -35,7 +37,6 @@ fn blocks_in(file: &File) -> Result<u32, Error> {
 
 pub struct Writer {
     file: File,
-    blocks: u32,
     next: Place,
     /// The blocks that no checkpoint holds yet.
     needed: u32,
@@ -44,7 +45,17 @@ pub struct Writer {
 impl Writer {
     pub fn new(file: File, next: Place) -> Result<Self, Error> {
         let blocks = blocks_in(&file)?;
-        Ok(Self { file, blocks, next: Place { block: next.block % blocks, ..next }, needed: 0 })
+        Ok(Self { file, next: Place { block: next.block % blocks, blocks, ..next }, needed: 0 })
+    }
+
+    /// Stamps these blocks as unused. In a log without zeros, zeros are known to be damage.
+    pub fn blank(&self, blocks: &[u32]) -> Result<(), Error> {
+        for &number in blocks {
+            let mut bytes = [0; BLOCK];
+            block::encode(&mut bytes, number, Stamp::default(), &[]);
+            self.file.write(u64::from(number) * BLOCK as u64, &bytes)?;
+        }
+        Ok(self.file.sync_data()?)
     }
 
     pub fn next(&self) -> Place {
@@ -68,20 +79,20 @@ impl Writer {
         entry[..4].copy_from_slice(&length.to_le_bytes());
         let count = entry.len().div_ceil(BLOCK_DATA) as u32;
         // One block stays free for the first entry of the next run.
-        if self.needed + count >= self.blocks {
+        if self.needed + count >= self.next.blocks {
             return Ok(false);
         }
         let mut bytes = vec![0; count as usize * BLOCK];
         for (number, (out, data)) in (self.next.block..).zip(bytes.chunks_mut(BLOCK).zip(entry.chunks(BLOCK_DATA))) {
-            block::encode(out, number % self.blocks, self.next.stamp(), data);
+            block::encode(out, number % self.next.blocks, self.next.stamp(), data);
         }
-        let (before_end, wrapped) = bytes.split_at(count.min(self.blocks - self.next.block) as usize * BLOCK);
+        let (before_end, wrapped) = bytes.split_at(count.min(self.next.blocks - self.next.block) as usize * BLOCK);
         self.file.write(u64::from(self.next.block) * BLOCK as u64, before_end)?;
         if !wrapped.is_empty() {
             self.file.write(0, wrapped)?;
         }
         self.file.sync_data()?;
-        self.next = self.next.after(count, self.blocks);
+        self.next = self.next.after(count);
         self.needed += count;
         Ok(true)
     }
@@ -119,13 +130,13 @@ impl<'a> Reader<'a> {
     /// The commits from a place on. One of the two entries before that place must have been written.
     pub fn replay(&self, from: Place) -> Result<Replay, Error> {
         let mut later = self.entries(|stamp| stamp.run == from.run)?;
-        let is_whole = later.last().is_some_and(|newest| newest.entry + 2 >= from.entry);
+        let is_whole = self.blocks == from.blocks && later.last().is_some_and(|newest| newest.entry + 2 >= from.entry);
         let mut replay = Replay { commits: Vec::new(), end: from, is_whole };
         loop {
             match self.read(replay.end)? {
                 Found::Entry { commit, blocks } => {
                     replay.commits.push(commit);
-                    replay.end = replay.end.after(blocks, self.blocks);
+                    replay.end = replay.end.after(blocks);
                     continue;
                 }
                 Found::Damage => replay.is_whole = false,
@@ -134,10 +145,21 @@ impl<'a> Reader<'a> {
             // An entry is begun only after the one before it is durable.
             later.retain(|place| place.entry > replay.end.entry);
             let Some(next) = later.first() else { break };
-            replay.end = *next;
+            replay.end = Place { blocks: from.blocks, ..*next };
             replay.is_whole = false;
         }
         Ok(replay)
+    }
+
+    /// Those that are damaged, or have never been written.
+    pub fn unsound_blocks(&self) -> Result<Vec<u32>, Error> {
+        let mut unsound = Vec::new();
+        for number in 0..self.blocks {
+            if !(Block { number, bytes: &self.block(number)? }).is_sound() {
+                unsound.push(number);
+            }
+        }
+        Ok(unsound)
     }
 
     /// The highest number of any entry, in any run.
@@ -151,7 +173,12 @@ impl<'a> Reader<'a> {
         for number in 0..self.blocks {
             let bytes = self.block(number)?;
             let stamps = Block { number, bytes: &bytes }.stamps().filter(&wanted).collect::<Vec<_>>();
-            places.extend(stamps.into_iter().map(|Stamp { run, entry }| Place { run, entry, block: number }));
+            places.extend(stamps.into_iter().map(|Stamp { run, entry }| Place {
+                run,
+                entry,
+                block: number,
+                blocks: self.blocks,
+            }));
             places.dedup();
         }
         places.sort_by_key(|place| place.entry);
@@ -165,8 +192,8 @@ impl<'a> Reader<'a> {
 
     fn read(&self, place: Place) -> Result<Found, Error> {
         let (mut entry, mut length, mut blocks) = (Vec::new(), 4, 0);
-        while entry.len() < length && blocks < self.blocks {
-            let number = (place.block + blocks) % self.blocks;
+        while entry.len() < length && blocks < place.blocks {
+            let number = (place.block + blocks) % place.blocks;
             let block = Block { number, bytes: &self.block(number)? };
             match block.data(place.stamp()) {
                 Some(data) => entry.extend(data),

@@ -66,12 +66,18 @@ impl Storage {
 
     /// Writes nothing to the log. `check` sees the last checkpoint before anything in it is relied on.
     pub fn open(file: File, log: &File, check: impl FnOnce(&Rows) -> Result<(), Error>) -> Result<Self, Error> {
-        let may_be_behind = tree::Head::read(&file)?.is_other_slot_newer();
+        let head = tree::Head::read(&file)?;
+        let may_be_behind = head.is_other_slot_newer();
         let database = Database::open(file)?;
         let rows = Rows::new(database.tree()?);
         check(&rows)?;
         // Format 1 has no such row.
-        let checkpoint = rows.get(&[key::CHECKPOINT])?.map(|row| row.decode()).transpose()?.unwrap_or_default();
+        let checkpoint: Checkpoint =
+            rows.get(&[key::CHECKPOINT])?.map(|row| row.decode()).transpose()?.unwrap_or_default();
+        // No log can vouch for this checkpoint, and no crash explains the newer one.
+        if may_be_behind && !checkpoint.needs_log && !head.was_left_open() {
+            return Err(Damage::Head.into());
+        }
         let mut storage = Self { database, rows, checkpoint, log: None };
         if checkpoint.needs_log || may_be_behind {
             let replay = checkpoint.replay(log)?;
@@ -86,7 +92,17 @@ impl Storage {
 
     /// From now on commits go to the log. `run` is a random number.
     pub fn start_log(&mut self, file: File, run: u64) -> Result<(), Error> {
-        let mut log = log::Writer::new(file, log::Place { run, ..self.checkpoint.log })?;
+        let old = log::Reader::new(&file)?;
+        // The log is ahead if the queue's file was put back from a backup.
+        let (unsound, entry) = (old.unsound_blocks()?, old.newest_entry()?.max(self.checkpoint.log.entry));
+        let mut log = log::Writer::new(file, log::Place { run, entry, ..self.checkpoint.log })?;
+        if !unsound.is_empty() {
+            // Such a block may still be what holds a commit.
+            if self.checkpoint.needs_log {
+                self.write_checkpoint()?;
+            }
+            log.blank(&unsound)?;
+        }
         // With an entry of this run in it, the log can be told from an empty one, or from another queue's.
         log.append(&self.empty_commit())?;
         self.log = Some(log);
@@ -165,10 +181,10 @@ impl Storage {
 impl Checkpoint {
     fn replay(&self, log: &File) -> Result<log::Replay, Error> {
         let log = log::Reader::new(log)?;
-        if self.needs_log {
-            return log.replay(self.log);
-        }
-        // An agent writes one entry before its first checkpoint.
-        Ok(log::Replay { commits: Vec::new(), end: self.log, is_whole: log.newest_entry()? <= self.log.entry })
+        let nothing = log::Replay { commits: Vec::new(), end: self.log, is_whole: true };
+        let mut replay = if self.needs_log { log.replay(self.log)? } else { nothing };
+        // A later run writes only one entry before its own first checkpoint.
+        replay.is_whole &= log.newest_entry()? <= replay.end.entry;
+        Ok(replay)
     }
 }

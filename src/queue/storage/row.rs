@@ -14,12 +14,9 @@ pub enum Checksum {
 
 impl Checksum {
     fn of(self, key: &[u8], value: &[u8]) -> [u8; 4] {
-        let mut hasher = crc32fast::Hasher::new();
-        if self == Self::KeyAndValue {
-            hasher.update(key);
-        }
-        hasher.update(value);
-        hasher.finalize().to_le_bytes()
+        // The key's part is never zero, so no row can pass as both kinds.
+        let of_key = if self == Self::KeyAndValue { crc32fast::hash(key).max(1) } else { 0 };
+        (crc32fast::hash(value) ^ of_key).to_le_bytes()
     }
 
     /// A row is its value in postcard's encoding, and then the checksum.
@@ -57,6 +54,15 @@ mod tests {
 
     use super::*;
     use crate::testing;
+
+    #[test]
+    fn a_key_whose_checksum_is_zero_still_tells_the_format() {
+        let key = crate::queue::format::key::record(crate::queue::Key { lane: 4952, position: 152_486 });
+        assert_eq!(crc32fast::hash(&key), 0);
+        for checksum in [Checksum::Value, Checksum::KeyAndValue] {
+            assert_eq!(Checked::new(&key, &checksum.encode(&key, &"value")).unwrap().checksum, checksum);
+        }
+    }
 
     proptest! {
         #![proptest_config(testing::seeded(256))]

@@ -109,13 +109,23 @@ fn any_one_sector_of_the_log_can_be_lost() {
 #[test]
 fn a_log_that_is_missing_or_lacks_a_commit_is_noticed() {
     let (storage, file, log, _) = running(4);
-    let without = |block: u32| {
+    let filled = |block: u32, byte| {
         let damaged = copy(&log);
-        damaged.write(u64::from(block) * 4096, &[0x5a; 4096]).unwrap();
+        damaged.write(u64::from(block) * 4096, &[byte; 4096]).unwrap();
         damaged
     };
+    let cut_short = copy(&log);
+    cut_short.set_len(63 * 4096).unwrap();
     let (first, last) = (storage.checkpoint.log.block, (storage.log.as_ref().unwrap().next().block + 63) % 64);
-    for log in [File::in_memory(), log_of(64), running(5).2, without(first), without(last)] {
+    for log in [
+        File::in_memory(),
+        log_of(64),
+        running(5).2,
+        cut_short,
+        filled(first, 0x5a),
+        filled(last, 0x5a),
+        filled(last, 0),
+    ] {
         assert!(matches!(open(&file, &log), Err(Error::Damaged(Damage::Log))));
     }
 }
@@ -128,10 +138,55 @@ fn a_checkpoint_that_damage_has_brought_back_is_noticed_and_salvaged() {
     model.insert(b"xlarge".into(), vec![1; LARGE_COMMIT]);
     storage.commit(commit).unwrap();
     let file = copy(&file);
-    file.write(9, &[file.read_at(9, 1).unwrap()[0] ^ 1]).unwrap();
+    flip(&file, 9, 1);
     assert!(matches!(open(&file, &log), Err(Error::Damaged(_))));
 
     let mut salvaged = Storage::create(File::in_memory()).unwrap();
     let losses = copy_remains(&file, &log, &mut salvaged).unwrap();
     assert!(contents(&salvaged) == model && losses.holes.is_empty() && !losses.commits);
+}
+
+fn flip(file: &File, at: u64, bits: u8) {
+    file.write(at, &[file.read_at(at, 1).unwrap()[0] ^ bits]).unwrap();
+}
+
+#[test]
+fn a_checkpoint_of_the_run_before_is_noticed_and_salvaged() {
+    let (_first, file, log, mut model) = running(7);
+    let file = copy(&file);
+    let mut second = Storage::open(file.clone(), &log, |_| Ok(())).unwrap();
+    second.start_log(log.clone(), 8).unwrap();
+    second.commit(random_commit(&mut Rng::with_seed(8), &mut model)).unwrap();
+    let file = copy(&file);
+    flip(&file, 9, 1);
+    assert!(matches!(open(&file, &log), Err(Error::Damaged(_))));
+
+    let mut salvaged = Storage::create(File::in_memory()).unwrap();
+    assert!(!copy_remains(&file, &log, &mut salvaged).unwrap().commits && contents(&salvaged) == model);
+}
+
+#[test]
+fn an_unfinished_checkpoint_is_passed_over_even_in_a_file_that_looks_closed() {
+    let (mut storage, file, log, model) = running(9);
+    storage.write_checkpoint().unwrap();
+    // The flags name the older slot, as they do after a crash in the checkpoint and another in redb's repair.
+    let file = copy(&file);
+    flip(&file, 9, 1 | 2);
+    assert!(contents(&open(&file, &log).unwrap()) == model);
+}
+
+#[test]
+fn a_checkpoint_merges_no_damaged_page() {
+    let (file, key) = (File::in_memory(), |number: u16| [&b"x"[..], &number.to_be_bytes()].concat());
+    let (mut storage, mut commit) = (Storage::create(file.clone()).unwrap(), Commit::default());
+    (0..200).for_each(|number| commit.put(key(number), &format!("row {number:03}{:180}", "")));
+    storage.commit(commit).unwrap();
+    let bytes = file.read_at(0, file.len().unwrap() as usize).unwrap();
+    let place = |number: u16| bytes.windows(7).position(|it| it == format!("row {number:03}").as_bytes()).unwrap();
+    let leaf: Vec<u16> = (50..150).filter(|number| place(*number) / 4096 == place(100) / 4096).collect();
+    flip(&file, place(leaf[0] - 1) as u64, 1);
+
+    let mut commit = Commit::default();
+    leaf[1..].iter().for_each(|number| commit.remove(key(*number)));
+    assert!(matches!(storage.commit(commit), Err(Error::Damaged(Damage::Page))));
 }

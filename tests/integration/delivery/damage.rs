@@ -79,8 +79,23 @@ fn a_log_that_is_missing_after_a_crash_is_a_recorded_gap() {
     agent.wait();
     fs::remove_file(state.join("queue.log")).unwrap();
     let agent = line.start();
-    agent.wait_for_log("Recent commits are missing");
-    assert!(line.agent.ask("queue history").ok().contains("Recent commits are missing"));
+    agent.wait_for_log("newest commits may be missing");
+    assert!(line.agent.ask("queue history").ok().contains("newest commits may be missing"));
+}
+
+#[test]
+fn after_lost_commits_nothing_is_sent_until_an_operator_decides() {
+    let mut broker = Mosquitto::stopped("");
+    let (line, mut agent, state) = with_backlog(&broker);
+    agent.terminate();
+    drop(line.start());
+    fs::OpenOptions::new().write(true).open(state.join("queue.log")).unwrap().set_len(1 << 20).unwrap();
+    broker.restart();
+    let (subscriber, _agent) = (broker.subscribe("plant/#"), line.start());
+    line.wait_for_block("lost recent commits");
+    line.wait_for_queues(&[("main", 5)]);
+    line.agent.ask("queue retry").ok();
+    assert!(numbers(&subscriber.wait_for(5)[..5], "/redelivery_count").iter().all(|count| *count > 0));
 }
 
 #[test]

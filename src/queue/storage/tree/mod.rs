@@ -79,6 +79,21 @@ impl Tree {
         Ok((page.key(index) == Some(key)).then_some(Pair { leaf: page, index }))
     }
 
+    /// Checks the pages to the left and right of each page on the way to a key.
+    pub fn check_neighbours(&self, key: &[u8]) -> Result<(), Error> {
+        let Some(root) = self.root.page else { return Ok(()) };
+        let (mut left, mut page, mut right) = (None::<Arc<Page>>, self.page(root)?, None::<Arc<Page>>);
+        while !page.is_leaf() {
+            let index = page.search(key);
+            let before = index.checked_sub(1).map_or_else(|| left?.last_child(), |index| page.child(index));
+            let after = page.child(index + 1).or_else(|| right?.child(0));
+            left = before.map(|pointer| self.page(pointer)).transpose()?;
+            right = after.map(|pointer| self.page(pointer)).transpose()?;
+            page = self.page(page.child(index).ok_or(Damage::Page)?)?;
+        }
+        Ok(())
+    }
+
     /// The pairs in the order of their keys, from this key on.
     pub fn from(&self, key: &[u8]) -> Result<Pairs<'_>, Error> {
         let mut pairs = Pairs { tree: self, path: Vec::new() };

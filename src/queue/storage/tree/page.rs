@@ -78,6 +78,10 @@ impl Page {
             .then(|| Pointer::new(self.bytes.get(numbers + 8 * index..)?, self.bytes.get(8 + 16 * index..)?))?
     }
 
+    pub fn last_child(&self) -> Option<Pointer> {
+        self.child(self.keys())
+    }
+
     /// The index of the first key that is not less than this one.
     pub fn search(&self, key: &[u8]) -> usize {
         let (mut low, mut high) = (0, self.keys());

@@ -23,6 +23,8 @@ pub enum Remnant<'a> {
     Row(&'a [u8], &'a [u8]),
     /// Rows are lost between the one before and the one after.
     Hole,
+    /// The rows that follow hang from a damaged branch. It may be an old one, which the disk has failed to write over.
+    Doubt,
 }
 
 pub struct Remains<'a> {
@@ -109,8 +111,17 @@ impl<'a> Remains<'a> {
         if page.is_leaf() {
             return if is_sound { visit_sound_leaf(&page, visitor) } else { visit_damaged_leaf(&page, visitor) };
         }
-        for child in (0..=page.keys()).map_while(|index| page.child(index)) {
-            self.visit_page(child, root, is_sound, depth + 1, visitor)?;
+        if !is_sound {
+            visitor(Remnant::Doubt)?;
+            visitor(Remnant::Hole)?;
+        }
+        for (index, child) in (0..=page.keys()).map_while(|index| page.child(index)).enumerate() {
+            let (above, up_to) = (index.checked_sub(1).and_then(|before| page.key(before)), page.key(index));
+            let belongs = |key: &[u8]| !is_sound || above < Some(key) && up_to.is_none_or(|up_to| key <= up_to);
+            self.visit_page(child, root, is_sound, depth + 1, &mut |remnant| match remnant {
+                Remnant::Row(key, _) if !belongs(key) => visitor(Remnant::Hole),
+                _ => visitor(remnant),
+            })?;
         }
         if is_sound { Ok(()) } else { visitor(Remnant::Hole) }
     }
