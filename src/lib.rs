@@ -48,5 +48,6 @@ mod program;
 pub mod secret;
 mod system;
 mod table;
+pub mod tls;
 pub mod value;
 mod words;

@@ -9,8 +9,9 @@ use tracing::level_filters::LevelFilter;
 use super::{Failure, Outcome, block_on, logging};
 use crate::config::files::read_secret;
 use crate::message::Qos;
-use crate::mqtt::{self, Protocol, Tls, Verifier};
+use crate::mqtt::{self, Protocol, Verifier};
 use crate::secret::Secret;
+use crate::tls::Tls;
 use crate::{consumer, receive};
 
 /// Each output file has a session of its own, which would otherwise collect messages for ever once the file is given up.

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use super::{Item, Key, Keys, Section, Shape};
 use crate::message::Qos;
-use crate::mqtt::{self, Endpoint, LONGEST_STRING, Protocol, Tls};
+use crate::mqtt::{self, Endpoint, LONGEST_STRING, Protocol};
 use crate::sink::{self, Destination, InDoubt, Receipts, ResourceMonitor};
+use crate::tls::Tls;
 
 const SMALLEST_QUEUE: u64 = 64 << 10;
 

@@ -29,7 +29,7 @@ pub use marker::{Doubt, SavedMarkers};
 pub use packet::{LONGEST_STRING, Limits, PacketId, Publish, check_filter, is_forbidden, topic_matches};
 pub use reason::Refusal;
 pub use session::{Event, Exchange, Session, Stage};
-pub use settings::{Endpoint, Protocol, Scheme, Settings, Tls, client_id};
+pub use settings::{Endpoint, Protocol, Scheme, Settings, client_id};
 pub use signature::{Signer, Verifier};
 pub use subscriptions::{NO_IDENTIFIER, Subscriptions};
 pub use transport::Transport;

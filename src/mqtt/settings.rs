@@ -1,10 +1,10 @@
 //! How to reach one broker.
 
 use std::fmt;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::secret::Secret;
+use crate::tls::Tls;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -55,15 +55,6 @@ pub fn client_id(name: &str, owner: u64) -> String {
 pub enum Protocol {
     V311 = 4,
     V5 = 5,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Tls {
-    /// `None` trusts the system's roots.
-    pub ca_file: Option<PathBuf>,
-    /// `cert_file` and `key_file`.
-    pub identity: Option<(PathBuf, PathBuf)>,
-    pub alpn: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

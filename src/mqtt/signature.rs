@@ -10,7 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{PrivatePkcs8KeyDer, SubjectPublicKeyInfoDer};
 
 use super::Publish;
-use super::tls::read_pem;
+use crate::tls::read_pem;
 
 const SIGNATURE_TYPE: &str = "Ed25519";
 /// What stands before the 32 bytes of the key in a SubjectPublicKeyInfo (RFC 8410, section 4).
