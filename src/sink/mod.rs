@@ -14,6 +14,7 @@
 mod batch;
 pub mod envelope;
 mod event;
+pub mod http;
 pub mod mqtt;
 mod settings;
 mod state;

@@ -10,6 +10,7 @@ mod demo;
 mod docs;
 mod documents;
 mod fixture;
+mod http;
 mod modbus;
 mod notification;
 mod opcua;

@@ -2,7 +2,7 @@
 
 mod broker;
 mod bundles;
-mod certificates;
+pub mod certificates;
 mod displaced;
 mod kills;
 mod line;

@@ -1,0 +1,23 @@
+//! The HTTP destination.
+//!
+//! [`request`] makes a request of a message or a bundle, [`Client`] sends it, and [`classify`] says what the outcome
+//! means for delivery. Only the client does I/O.
+
+mod client;
+mod connector;
+mod excerpt;
+mod oauth2;
+mod outcome;
+mod request;
+mod settings;
+pub mod target;
+mod transport;
+mod verdict;
+
+pub use client::Client;
+pub use outcome::{Answer, Outcome, Problem, Silence};
+pub use request::{Parcel, Request, bundle_key, request};
+pub use settings::{Credentials, CredentialsIn, Endpoint, Headers, Login, OAuth2, Proxy, Settings};
+pub use settings::{HeaderError, UrlError};
+pub use target::{Method, Unsendable};
+pub use verdict::{Verdict, classify};
