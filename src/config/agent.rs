@@ -18,7 +18,7 @@ pub(super) const KEYS: Keys = &[&[
     Key::new("include", Shape::List(&Shape::Path), "Files whose tables are read as if they stood here."),
     Key::new("agent", Shape::Table(&[AGENT]), "What applies to the whole agent."),
     Key::new("sources", Shape::Map(&source::SHAPE), "The devices that tags are read from, by name."),
-    Key::new("destinations", Shape::Map(&Shape::Table(destination::KEYS)), "MQTT brokers, by name."),
+    Key::new("destinations", Shape::Map(&Shape::Table(destination::KEYS)), "Where messages go, by name."),
     Key::new("notifications", Shape::Map(&Shape::Table(notification::KEYS)), "Rules that turn events into messages."),
     Key::new("tests", Shape::List(&Shape::Table(tests::KEYS)), "Cases for `plantpost test`."),
 ]];

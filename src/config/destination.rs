@@ -1,8 +1,13 @@
 //! `[destinations.NAME]`.
 
+mod http;
+mod kind;
+
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
+
+pub use kind::Kind;
 
 use super::{Item, Key, Keys, Section, Shape};
 use crate::message::Qos;
@@ -12,11 +17,19 @@ use crate::tls::Tls;
 
 const SMALLEST_QUEUE: u64 = 64 << 10;
 
-pub(super) const KEYS: Keys = &[CONNECTION, OWN];
+pub(super) const KEYS: Keys = &[URL, CONNECTION, OWN, http::KEYS];
+
+const URL: &[Key] =
+    &[Key::new("url", Shape::Text, "A broker (mqtt://, mqtts://, ws://, wss://) or a server (http://, https://).")
+        .required()];
+
+pub(super) const BROKER_URL: &[Key] =
+    &[Key::new("url", Shape::Text, "The broker: mqtt://HOST:PORT, or mqtts://, ws:// or wss://.").required()];
+
+const TLS_KEYS: [&str; 4] = ["ca_file", "cert_file", "key_file", "alpn"];
 
 /// MQTT sources have these too.
 pub(super) const CONNECTION: &[Key] = &[
-    Key::new("url", Shape::Text, "The broker: mqtt://HOST:PORT, or mqtts://, ws:// or wss://.").required(),
     Key::new("protocol", Shape::Choice(&["5", "3.1.1"]), "The MQTT version.").default("5"),
     Key::new("client_id", Shape::Text, "By default, one that belongs to this queue and destination."),
     Key::new("username", Shape::Text, "The user to log in as."),
@@ -32,7 +45,7 @@ const OWN: &[Key] = &[
     Key::new("qos", Shape::Integer(0, 2), "For assignments that set none. With `receipts`, 1.").default("2"),
     Key::new("eoio_group", Shape::Text, "Gives the EOIO messages sent here an order of their own."),
     Key::new("status_topic", Shape::Text, "Where the agent keeps its state as a retained message."),
-    Key::new("in_doubt", Shape::Choice(&["resend", "hold"]), "For messages that a lost session may have delivered.")
+    Key::new("in_doubt", Shape::Choice(&["resend", "hold"]), "For messages that may have arrived unconfirmed.")
         .default("resend"),
     Key::new(
         "max_inflight",
@@ -60,6 +73,8 @@ const SIGN: &[Key] = &[Key::new("key_file", Shape::Path, "An Ed25519 private key
 #[derive(Clone, Debug, PartialEq)]
 pub struct Defaults {
     pub name: Arc<str>,
+    /// `None` if `url` is missing or wrong.
+    pub kind: Option<Kind>,
     pub qos: Qos,
     pub eoio_group: Option<Arc<str>>,
     /// MQTT 3.1.1 has no user properties to carry an envelope.
@@ -73,13 +88,17 @@ pub(super) fn read_all(tables: &[Item<'_>]) -> (Vec<Defaults>, Vec<Option<Destin
 
 fn read(item: Item<'_>) -> (Defaults, Option<Destination>) {
     let section = item.section();
-    let get = |key| section?.get(key);
+    let kind = Kind::of(item);
+    let suits = |key: &str| kind.is_none_or(|kind| kind.takes(key));
+    let get = |key| section?.get(key).filter(|_| suits(key));
     let receipts = get("receipts").is_some();
+    let usual_qos = if receipts || kind == Some(Kind::Http) { Qos::AtLeastOnce } else { Qos::ExactlyOnce };
     let defaults = Defaults {
         name: item.key.into(),
-        qos: get("qos").and_then(qos).unwrap_or(if receipts { Qos::AtLeastOnce } else { Qos::ExactlyOnce }),
+        kind,
+        qos: get("qos").and_then(qos).unwrap_or(usual_qos),
         eoio_group: get("eoio_group").and_then(Item::text).map(Arc::from),
-        protocol: section.map_or(Protocol::V5, protocol),
+        protocol: section.filter(|_| suits("protocol")).map_or(Protocol::V5, protocol),
         receipts,
     };
     let destination = section.and_then(|section| destination(section, &defaults));
@@ -91,32 +110,43 @@ pub fn qos(item: Item<'_>) -> Option<Qos> {
 }
 
 fn destination(section: Section<'_>, defaults: &Defaults) -> Option<Destination> {
+    match defaults.kind {
+        Some(kind) => kind.refuse_other_keys(section),
+        None => kind::refuse_url(section),
+    }
+    let in_doubt = section.choice("in_doubt", &[("resend", InDoubt::Resend), ("hold", InDoubt::Hold)]);
+    let max_queue_size = queue_size(section);
+    let max_rate = section.get("max_rate").and_then(|item| item.integer_in(1..=1_000_000)).and_then(NonZeroU32::new);
+    let resource_monitor = section.section("resource_monitor").and_then(resource_monitor);
+    let own = match defaults.kind.unwrap_or(Kind::Mqtt) {
+        Kind::Mqtt => broker(section, defaults)?,
+        Kind::Http => Destination::new(defaults.name.clone(), sink::Settings::Http(http::read(section)?.into())),
+    };
+    Some(Destination {
+        in_doubt: in_doubt.unwrap_or(InDoubt::Resend),
+        max_queue_size,
+        max_rate,
+        resource_monitor,
+        ..own
+    })
+}
+
+fn broker(section: Section<'_>, defaults: &Defaults) -> Option<Destination> {
     if defaults.protocol == Protocol::V311 {
         section.forbid(&["sign"], "needs protocol = \"5\": MQTT 3.1.1 has no user properties to carry a signature");
     }
-    let in_doubt = section.choice("in_doubt", &[("resend", InDoubt::Resend), ("hold", InDoubt::Hold)]);
     // An MQTT 3.1.1 broker cannot state its window, and drops what is beyond it. A stock Mosquitto's is 20.
     let unstated = (defaults.protocol == Protocol::V311).then_some(if defaults.receipts { 20 } else { 1 });
     let max_inflight = section.get("max_inflight").and_then(|item| item.integer_in(1..=65_535)).or(unstated);
     let markers = section.bool("markers").unwrap_or(true);
-    Some(Destination {
-        name: defaults.name.clone(),
-        in_use: true,
-        in_doubt: in_doubt.unwrap_or(InDoubt::Resend),
-        max_queue_size: queue_size(section),
-        max_rate: section.get("max_rate").and_then(|item| item.integer_in(1..=1_000_000)).and_then(NonZeroU32::new),
-        resource_monitor: section.section("resource_monitor").and_then(resource_monitor),
-        receipts: receipts(section),
-        // Last, so that a bad `url` hides no other problem.
-        sink: sink::Settings::Mqtt(Box::new(sink::mqtt::Settings {
-            status_topic: section.get("status_topic").and_then(topic),
-            signer: section
-                .section("sign")
-                .filter(|_| defaults.protocol == Protocol::V5)
-                .and_then(|sign| signer(sign.get("key_file")?)),
-            connection: mqtt::Settings { max_inflight, markers, ..connection(section, defaults.protocol)? },
-        })),
-    })
+    let status_topic = section.get("status_topic").and_then(topic);
+    let receipts = receipts(section);
+    let sign = section.section("sign").filter(|_| defaults.protocol == Protocol::V5);
+    let signer = sign.and_then(|sign| signer(sign.get("key_file")?));
+    // Last, so that a bad `url` hides no other problem.
+    let connection = mqtt::Settings { max_inflight, markers, ..connection(section, defaults.protocol)? };
+    let sink = sink::Settings::Mqtt(sink::mqtt::Settings { connection, status_topic, signer }.into());
+    Some(Destination { receipts, ..Destination::new(defaults.name.clone(), sink) })
 }
 
 pub(super) fn protocol(section: Section<'_>) -> Protocol {
@@ -135,13 +165,8 @@ pub(super) fn connection(section: Section<'_>, protocol: Protocol) -> Option<mqt
         section.forbid(&["password", "password_file"], "needs `username` over MQTT 3.1.1");
     }
     let keep_alive = section.get("keep_alive").and_then(keep_alive);
-    let tls = tls(section, endpoint.as_ref());
-    if let Some(item) = section.get("cert_file").filter(|_| tls.identity.is_some()).or(section.get("ca_file"))
-        && (tls.ca_file.is_some() || tls.identity.is_some())
-        && let Err(problem) = tls.check()
-    {
-        item.error(problem);
-    }
+    let is_plain = endpoint.as_ref().is_some_and(|endpoint| !endpoint.scheme.is_secure());
+    let tls = if is_plain { without_tls(section, "mqtts:// or wss://") } else { tls(section) };
     let defaults = mqtt::Settings::new(endpoint?);
     let keep_alive = keep_alive.unwrap_or(defaults.keep_alive);
     Some(mqtt::Settings { protocol, client_id, username, password, tls, keep_alive, ..defaults })
@@ -157,25 +182,34 @@ fn keep_alive(item: Item<'_>) -> Option<Duration> {
     fitting.or_else(|| item.expected("whole seconds, from \"1s\" to \"65535s\"", "\"15s\" suits most links"))
 }
 
-fn tls(section: Section<'_>, endpoint: Option<&Endpoint>) -> Tls {
-    if endpoint.is_some_and(|endpoint| !endpoint.scheme.is_secure()) {
-        for item in ["ca_file", "cert_file", "key_file", "alpn"].iter().filter_map(|key| section.get(key)) {
-            item.key_error(format_args!("`{}` is for TLS, but `url` asks for a connection without it", item.key))
-                .help("begin the URL with mqtts:// or wss://");
-        }
-        return Tls::default();
+/// Refuses the TLS keys, so that nothing goes unencrypted by mistake.
+fn without_tls(section: Section<'_>, secure_schemes: &str) -> Tls {
+    for item in TLS_KEYS.iter().filter_map(|key| section.get(key)) {
+        item.key_error(format_args!("`{}` is for TLS, but `url` asks for a connection without it", item.key))
+            .help(format_args!("begin the URL with {secure_schemes}"));
     }
+    Tls::default()
+}
+
+fn tls(section: Section<'_>) -> Tls {
     let identified = section.has("cert_file") || section.has("key_file");
     let half = |key| identified.then(|| section.require(key)?.file()).flatten();
     let protocol_name = |item: Item<'_>| match item.text()? {
         name if (1..=255).contains(&name.len()) => Some(name.to_owned()),
         _ => item.expected("names of 1 to 255 bytes", "the broker's manual gives the name, such as \"mqtt\""),
     };
-    Tls {
+    let tls = Tls {
         ca_file: section.file("ca_file"),
         identity: half("cert_file").zip(half("key_file")),
         alpn: section.list("alpn").filter_map(protocol_name).collect(),
+    };
+    if let Some(item) = section.get("cert_file").filter(|_| tls.identity.is_some()).or(section.get("ca_file"))
+        && (tls.ca_file.is_some() || tls.identity.is_some())
+        && let Err(problem) = tls.check()
+    {
+        item.error(problem);
     }
+    tls
 }
 
 fn receipts(section: Section<'_>) -> Option<Receipts> {

@@ -93,6 +93,9 @@ fn excerpt(problem: &Problem) -> Option<(Excerpt, std::ops::Range<usize>)> {
     if place.span.end == 0 || line.is_empty() || line.len() > WIDEST || may_hold_secret(line) {
         return None;
     }
+    if may_be_header(&place.file.text[..start + line.len()]) {
+        return None;
+    }
     let column = |at: usize| harmless(&line[..(at - start).min(line.len())]).len();
     let text = harmless(line) + if line == whole { " " } else { " …" };
     Some((Excerpt { number: place.line(), text }, column(place.span.start)..column(place.span.end)))
@@ -105,8 +108,22 @@ fn may_hold_secret(line: &str) -> bool {
         ["pass", "pw", "pwd", "passwd", "passphrase", "secret", "token", "apikey", "auth", "command"].contains(&word)
             || strsim::osa_distance(word, "password") <= 2
     };
-    let url_holds_more = (line.contains("://") || line.contains("url")) && line.contains(['@', '?']);
-    url_holds_more || line.contains("password") || line.split(|c: char| !c.is_alphabetic()).any(is_telling)
+    let url_holds_more = ["://", "url", "proxy"].iter().any(|sign| line.contains(sign)) && line.contains(['@', '?']);
+    // A webhook keeps its token in its path.
+    let has_path = |scheme| line.split_once(scheme).is_some_and(|(_, rest)| rest.contains('/'));
+    let may_be_webhook = line.contains("url") && (has_path("http://") || has_path("https://"));
+    url_holds_more
+        || may_be_webhook
+        || line.contains("password")
+        || line.split(|c: char| !c.is_alphabetic()).any(is_telling)
+}
+
+/// Whether the last line of `text` may belong to `headers`, whose every value is a secret, whatever its name.
+/// The file may not parse, so this is true of all lines from that word to the next heading.
+fn may_be_header(text: &str) -> bool {
+    let is_telling = |line: &str| line.to_lowercase().contains("headers");
+    let deciding = text.lines().rev().find(|line| is_telling(line) || line.trim_start().starts_with('['));
+    deciding.is_some_and(is_telling)
 }
 
 /// A file's text must not drive the terminal.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::destination::Kind;
 use super::{Explanation, Item, Section, Shape, documents, modbus, opcua};
 use crate::agent::Source;
 use crate::catalog::{Catalog, Demand, SourceIndex, SourceInfo};
@@ -111,12 +112,27 @@ pub(super) fn with_demands(file: Section<'_>, settings: Vec<Option<Settings>>, r
     };
     let sources: Vec<Source> = settings.into_iter().enumerate().map(source).collect::<Option<_>>()?;
     check_documents_together(file, &sources);
+    check_errors_to(file, &sources, rules);
     modbus::check_together(file, &sources);
     opcua::check_together(file, &sources);
     let subscribes = |source: &Source| source.has_takers && matches!(source.settings, Settings::Mqtt(_));
     let subscribers = file.entries("sources").zip(&sources).filter(|(_, source)| subscribes(source));
     super::client_ids::check(subscribers.map(|(table, _)| table).chain(file.entries("destinations")));
     Some(sources)
+}
+
+/// A source's `errors_to` is a topic, so its destination must be a broker.
+fn check_errors_to(file: Section<'_>, sources: &[Source], rules: &Rules) {
+    for (index, (item, source)) in file.entries("sources").zip(sources).enumerate() {
+        let pipeline = source.settings.pipeline().filter(|_| source.has_takers);
+        let Some(errors_to) = pipeline.as_ref().and_then(|pipeline| pipeline.errors_to.as_ref()) else { continue };
+        let usual = || Some(&rules.first_destination(index)?.destination);
+        let Some(to) = errors_to.destination.as_ref().or_else(usual) else { continue };
+        if file.entries("destinations").any(|table| *table.key == **to && Kind::of(table) == Some(Kind::Http)) {
+            item.key_error(format_args!("`errors_to` is an MQTT topic, but `{to}` is an HTTP destination"))
+                .help("name a broker: errors_to = { to = \"NAME\", topic = \"...\" }");
+        }
+    }
 }
 
 /// Two sources that could take the same file would race for it.

@@ -41,6 +41,8 @@ const MESSAGE: &[Key] = &[
     Key::new("notification", Shape::Text, "The notification that made it."),
     Key::new("to", Shape::Text, "Its destination."),
     Key::new("topic", Shape::Text, "Its topic."),
+    Key::new("method", Shape::Text, "Its HTTP method, in capitals."),
+    Key::new("path", Shape::Text, "Its path after an HTTP destination's `url`, with the values encoded."),
     Key::new("data", VALUES, "Some or all of its outputs."),
     Key::new("null", NAMES, "Outputs that are null."),
     Key::new("quality", Shape::Map(&Shape::Text), "The reasons of outputs that are not good."),
@@ -195,7 +197,7 @@ impl Reader<'_> {
         let mut expected = Vec::new();
         let notification = message.get("notification").and_then(|item| self.notification(item));
         expected.extend(notification.map(|name| ("notification".into(), Value::Text(name.into()))));
-        for key in ["to", "topic", "payload"] {
+        for key in ["to", "topic", "method", "path", "payload"] {
             expected.extend(message.text(key).map(|text| (key.into(), Value::Text(text.into()))));
         }
         for key in ["data", "quality", "envelope"] {

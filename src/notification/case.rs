@@ -9,6 +9,7 @@ use crate::catalog::TagId;
 use crate::clock::Now;
 use crate::document::{Origin, Part};
 use crate::message::{Form, Message};
+use crate::sink::http::target;
 use crate::value::{Reading, Value};
 use crate::words;
 
@@ -109,7 +110,7 @@ impl Case {
         }
         if let Some(expected) = &step.expect {
             let covered = messages.iter().filter(|message| self.covers(&message.notification));
-            let actual: Vec<Value> = covered.map(describe).collect();
+            let actual: Vec<Value> = covered.map(|message| describe(message, rules)).collect();
             if let Some(what) = compare(expected, &actual) {
                 return Err(mismatch(what, expected.clone(), actual));
             }
@@ -138,18 +139,21 @@ pub fn as_sent(value: &Value) -> Value {
 }
 
 /// What a test can say of a message.
-fn describe(message: &Message) -> Value {
+fn describe(message: &Message, rules: &Rules) -> Value {
     let text = |key: &str, text: &str| (key.into(), Value::Text(text.into()));
     let content = match message.form {
         Form::Template { .. } => text("payload", &message.content),
         Form::Envelope | Form::Data => ("data".into(), parse(&message.content)),
     };
-    let mut described = vec![
-        text("notification", &message.notification),
-        text("to", &message.route.destination),
-        text("topic", &message.route.topic),
-        content,
-    ];
+    let route = &message.route;
+    let mut described = vec![text("notification", &message.notification), text("to", &route.destination)];
+    let is_http =
+        rules.plan().any(|it| it.assignment.destination == route.destination && it.assignment.method.is_some());
+    match target::split(&route.topic).filter(|_| is_http) {
+        Some((method, path)) => described.extend([text("method", method.name()), text("path", path)]),
+        None => described.push(text("topic", &route.topic)),
+    }
+    described.push(content);
     let fields = message.fields.iter().map(|(name, json)| (Arc::from(name.as_str()), parse(json)));
     let (quality, envelope): (Vec<_>, Vec<_>) = fields.partition(|(name, _)| &**name == "quality");
     described.extend(quality);

@@ -1,4 +1,4 @@
-//! Text with `{names}` in it: topics and envelope fields.
+//! Text with `{names}` in it: topics, paths and envelope fields.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::rules::Output;
 use crate::expr::{Error, Refusal};
 use crate::mqtt::{LONGEST_STRING, is_forbidden};
+use crate::sink::http::{Method, target};
 
 /// The names that one notification's topics and templates may use.
 pub struct Vocabulary<'a> {
@@ -50,13 +51,38 @@ pub struct Pattern {
     start: Arc<str>,
     /// Each hole, and the text after it.
     rest: Vec<(Hole, String)>,
-    write: fn(&mut String, &str),
+    syntax: Syntax,
+}
+
+/// What the text is, and so how it is encoded.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Syntax {
+    Text,
+    Topic,
+    Path,
+}
+
+impl Syntax {
+    fn write_value(self, text: &mut String, value: &str) {
+        match self {
+            Self::Text => text.push_str(value),
+            Self::Topic => encode(text, value),
+            Self::Path => target::write_value(text, value),
+        }
+    }
+
+    fn write_literal(self, text: &mut String, literal: &str) {
+        match self {
+            Self::Text | Self::Topic => text.push_str(literal),
+            Self::Path => target::write_literal(text, literal),
+        }
+    }
 }
 
 impl Pattern {
     /// Values go in as they are.
     pub fn text(text: &str, vocabulary: &Vocabulary) -> Result<Self, Vec<Error>> {
-        Self::parse(text, vocabulary, String::push_str)
+        Self::parse(text, vocabulary, Syntax::Text)
     }
 
     /// Values are encoded, so that each stays within its level of a valid topic.
@@ -68,26 +94,35 @@ impl Pattern {
             let refusal = Refusal::new(format!("a topic that is published to cannot hold `{}`", found.escape_debug()));
             return Err(vec![refusal.at(at..at + found.len())]);
         }
-        Self::parse(text, vocabulary, encode)
+        Self::parse(text, vocabulary, Syntax::Topic)
     }
 
-    fn parse(text: &str, vocabulary: &Vocabulary, write: fn(&mut String, &str)) -> Result<Self, Vec<Error>> {
+    /// Gives the [`target`] of an HTTP request. Values are encoded, so that each stays within its segment.
+    pub fn path(method: Method, text: &str, vocabulary: &Vocabulary) -> Result<Self, Vec<Error>> {
+        if let Some(refusal) = path_refusal(text) {
+            return Err(vec![refusal.at(0..0)]);
+        }
+        let pattern = Self::parse(text, vocabulary, Syntax::Path)?;
+        Ok(Self { start: target::join(method, &pattern.start).into(), ..pattern })
+    }
+
+    fn parse(text: &str, vocabulary: &Vocabulary, syntax: Syntax) -> Result<Self, Vec<Error>> {
         let (mut start, mut holes, mut errors) = (String::new(), Vec::<(Hole, String)>::new(), Vec::new());
         let mut rest = text;
         while let Some(first) = rest.chars().next() {
             let at = text.len() - rest.len();
             let literal = holes.last_mut().map_or(&mut start, |(_, after)| after);
             if rest.starts_with("{{") || rest.starts_with("}}") {
-                literal.push(first);
+                syntax.write_literal(literal, &rest[..1]);
                 rest = &rest[2..];
             } else if first != '{' {
-                literal.push(first);
+                syntax.write_literal(literal, &rest[..first.len_utf8()]);
                 rest = &rest[first.len_utf8()..];
             } else if let Some((name, after)) = rest[1..].split_once('}') {
                 match (vocabulary.outputs.iter().position(|output| output.key == name && !output.spread), name) {
                     (Some(output), _) => holes.push((Hole::Output(output), String::new())),
-                    (None, "agent") => write(literal, vocabulary.agent),
-                    (None, "notification") => write(literal, vocabulary.notification),
+                    (None, "agent") => syntax.write_value(literal, vocabulary.agent),
+                    (None, "notification") => syntax.write_value(literal, vocabulary.notification),
                     (None, "tag") if vocabulary.tag => holes.push((Hole::Tag, String::new())),
                     (None, "unit") if vocabulary.unit => holes.push((Hole::Unit, String::new())),
                     (None, _) => errors.push(vocabulary.unknown(name).at(at..at + name.len() + 2)),
@@ -98,7 +133,7 @@ impl Pattern {
                 break;
             }
         }
-        if errors.is_empty() { Ok(Self { start: start.into(), rest: holes, write }) } else { Err(errors) }
+        if errors.is_empty() { Ok(Self { start: start.into(), rest: holes, syntax }) } else { Err(errors) }
     }
 
     /// The topic, with `+` for each level that holds a value.
@@ -113,12 +148,32 @@ impl Pattern {
         }
         let mut text = String::with_capacity(self.start.len() + 64);
         text.push_str(&self.start);
-        for (hole, after) in &self.rest {
-            (self.write)(&mut text, &value(*hole)?);
+        for (index, (hole, after)) in self.rest.iter().enumerate() {
+            self.syntax.write_value(&mut text, &value(*hole)?);
+            let ends_segment = after.starts_with(['/', '?']) || (after.is_empty() && index + 1 == self.rest.len());
+            if self.syntax == Syntax::Path && ends_segment && text.ends_with('/') && !text.contains('?') {
+                text.push_str(target::EMPTY_SEGMENT);
+            }
             text.push_str(after);
         }
         Ok(text.into())
     }
+}
+
+fn path_refusal(path: &str) -> Option<Refusal> {
+    let is_escape = |after: &str| after.get(..2).is_some_and(|digits| digits.bytes().all(|it| it.is_ascii_hexdigit()));
+    let (problem, help) = if !path.is_empty() && !path.starts_with(['/', '?']) {
+        ("a path must begin with `/`", "it follows the destination's `url`, as in \"/parts/{serial}\"")
+    } else if path.contains('#') {
+        ("no server sees what follows `#` in a path", "remove it, or write `#` as %23")
+    } else if !path.split('%').skip(1).all(is_escape) {
+        ("`%` in a path must have two hexadecimal digits after it", "write `%` itself as %25")
+    } else if target::has_dot_segment(path) {
+        ("a path cannot hold `.` or `..` as a segment", "shorten the destination's `url` instead")
+    } else {
+        return None;
+    };
+    Some(Refusal::new(problem).help(help))
 }
 
 fn encode(topic: &mut String, value: &str) {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::catalog::SourceIndex;
 use crate::expr::fields::Root;
 use crate::message::Qos;
+use crate::sink::http::Method;
 
 /// A piece of the author's text.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -146,7 +147,10 @@ pub enum Outputs {
 pub struct Assignment {
     pub name: Arc<str>,
     pub destination: Arc<str>,
+    /// With a `method`, the path, which may be empty.
     pub topic: Written,
+    /// Only for an HTTP destination.
+    pub method: Option<Method>,
     pub qos: Qos,
     pub retain: bool,
     /// As in [`crate::message::Route`].
@@ -158,7 +162,8 @@ impl Assignment {
     /// An envelope at QoS 2, not EOIO, to the destination of the same name.
     pub fn new(name: &str, topic: Written) -> Self {
         let (qos, payload) = (Qos::ExactlyOnce, Payload::Envelope);
-        Self { name: name.into(), destination: name.into(), topic, qos, retain: false, eoio: None, payload }
+        let name = Arc::<str>::from(name);
+        Self { destination: name.clone(), name, topic, method: None, qos, retain: false, eoio: None, payload }
     }
 }
 

@@ -50,6 +50,7 @@ pub struct Opening<'a> {
 pub fn open(opening: Opening<'_>) -> Box<dyn Sink> {
     match &opening.destination.sink {
         Settings::Mqtt(settings) => Box::new(mqtt::MqttSink::new(settings, opening)),
+        Settings::Http(settings) => Box::new(http::HttpSink::new(settings, opening)),
     }
 }
 

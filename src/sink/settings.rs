@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::mqtt;
+use super::{http, mqtt};
 
 /// What depends on the kind of destination.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Settings {
     Mqtt(Box<mqtt::Settings>),
+    Http(Box<http::Settings>),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -53,6 +53,7 @@ pub const MQTT_KEYS: Keys = &[
         Key::new("ack_queue_size", Shape::Integer(1, 1024), "The most messages that one commit acknowledges.")
             .default("1024"),
     ],
+    destination::BROKER_URL,
     destination::CONNECTION,
     pipeline::KEYS,
 ];

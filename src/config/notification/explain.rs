@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::config::Explanation;
 use crate::notification::{Planned, Rules};
+use crate::sink::http::target;
 
 /// The queue order, and each stream's topics.
 pub fn explain(rules: &Rules) -> Vec<Explanation> {
@@ -16,21 +17,25 @@ pub fn explain(rules: &Rules) -> Vec<Explanation> {
 }
 
 fn row(Planned { notification, trigger, instances, assignment, .. }: Planned<'_>) -> Vec<String> {
+    let (qos, topic) = match assignment.method {
+        Some(method) => ("-".to_owned(), target::join(method, &assignment.topic.text)),
+        None => ((assignment.qos as u8).to_string(), assignment.topic.text.clone()),
+    };
     vec![
         notification.to_owned(),
         trigger.name().to_owned(),
         if instances == 1 { "once".to_owned() } else { format!("{instances} times") },
         assignment.name.to_string(),
         assignment.destination.to_string(),
-        (assignment.qos as u8).to_string(),
+        qos,
         if assignment.eoio.is_some() { "yes" } else { "no" }.to_owned(),
-        assignment.topic.text.clone(),
+        topic,
     ]
 }
 
 fn streams(rules: &Rules) -> Explanation {
     let mut streams = BTreeMap::<_, BTreeSet<String>>::new();
-    for planned in rules.plan() {
+    for planned in rules.plan().filter(|planned| planned.assignment.method.is_none()) {
         if let Some(group) = &planned.assignment.eoio {
             streams.entry((group, &planned.assignment.destination)).or_default().insert(planned.filter());
         }

@@ -72,7 +72,9 @@ pub(super) const ENVELOPE: &[Key] = &[
 
 const SEND: &[Key] = &[
     Key::new("to", Shape::Text, "The destination. By default, the assignment's name."),
-    Key::new("topic", Shape::Text, "It may hold {agent}, {notification}, {tag}, {unit} and {OUTPUT}.").required(),
+    Key::new("topic", Shape::Text, "For MQTT. It may hold {agent}, {notification}, {tag}, {unit} and {OUTPUT}."),
+    Key::new("path", Shape::Text, "For HTTP: what follows the destination's `url`. It may hold a topic's {names}."),
+    Key::new("method", Shape::Choice(&["POST", "PUT", "PATCH"]), "For HTTP.").default("POST"),
     Key::new("qos", Shape::Integer(0, 2), "By default, the destination's."),
     Key::new("retain", Shape::Bool, "The broker keeps the last message for new subscribers.").default("false"),
     Key::new(

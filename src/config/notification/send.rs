@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::Reader;
 use crate::backlog::Policy;
-use crate::config::destination::{self, Defaults};
+use crate::config::destination::{self, Defaults, Kind};
 use crate::config::{Item, Section, delivery};
 use crate::message::Qos;
 use crate::mqtt::Protocol;
-use crate::notification::settings::{Assignment, Payload};
+use crate::notification::settings::{Assignment, Payload, Written};
+use crate::sink::http::Method;
 
 /// What a notification gives its assignments.
 #[derive(Clone, Copy)]
@@ -23,10 +24,12 @@ impl<'a> Reader<'a> {
         let sends: Vec<Item<'a>> = section.entries("send").collect();
         let malformed = section.misspells("send") || section.get("send").is_some_and(|item| !item.is_table());
         if sends.is_empty() && !disabled && !malformed && !self.parts.contains(section.name()) {
-            let destination = self.context.destinations.first().map_or("DESTINATION", |first| &first.name);
+            let first = self.context.destinations.first();
+            let destination = first.map_or("DESTINATION", |first| &first.name);
+            let example = first.and_then(|first| first.kind).unwrap_or(Kind::Mqtt).send_example();
             section
                 .error(format_args!("`{}` sends its messages nowhere", section.name()))
-                .help(format_args!("add send.{destination}.topic = \"plant/{{agent}}/{{notification}}\""));
+                .help(format_args!("add send.{destination}{example}"));
         }
         let assignment = |item: Item<'a>| Some((self.assignment(item.section()?, order)?, item.key_place));
         let (assignments, places): (Vec<_>, Vec<_>) = sends.into_iter().filter_map(assignment).unzip();
@@ -36,6 +39,7 @@ impl<'a> Reader<'a> {
             envelope: assignment.payload == Payload::Envelope,
         });
         let policy = delivery::policy(section, order.eoio, &checks.collect::<Vec<_>>());
+        check_errors_to(section, &assignments);
         (assignments, policy)
     }
 
@@ -56,6 +60,13 @@ impl<'a> Reader<'a> {
         let group = order.group.map(Arc::from).or_else(|| destination?.eoio_group.clone());
         let payload = send.get("payload").and_then(|item| self.payload(item, destination, order));
         let qos = send.get("qos").and_then(destination::qos).or(destination.map(|destination| destination.qos));
+        let kind = destination.and_then(|destination| destination.kind);
+        kind.inspect(|kind| kind.refuse_other_send_keys(send));
+        // Where an error hides the kind, the keys tell what was meant.
+        let (topic, method) = match kind.unwrap_or(if send.has("topic") { Kind::Mqtt } else { Kind::Http }) {
+            Kind::Mqtt => (self.topic(send), None),
+            Kind::Http => (self.path(send), Some(method(send))),
+        };
         Some(Assignment {
             name: send.name().into(),
             destination: destination.map(|destination| destination.name.clone()).unwrap_or_default(),
@@ -63,8 +74,21 @@ impl<'a> Reader<'a> {
             retain: send.bool("retain").unwrap_or(false),
             eoio: order.eoio.then(|| group.unwrap_or_default()),
             payload: payload.unwrap_or(Payload::Envelope),
-            topic: self.text(send, "topic")?,
+            topic: topic?,
+            method,
         })
+    }
+
+    fn topic(&mut self, send: Section<'a>) -> Option<Written> {
+        // A `path` in its place has been reported, with this fix.
+        self.item(if send.has("path") { send.get("topic") } else { send.require("topic") }?)
+    }
+
+    fn path(&mut self, send: Section<'a>) -> Option<Written> {
+        match send.get("path") {
+            Some(item) => self.item(item),
+            None => Some(self.note(send.problems(), send.place(), "")),
+        }
     }
 
     fn destination(&self, send: Section<'a>) -> Option<&'a Defaults> {
@@ -98,6 +122,21 @@ impl<'a> Reader<'a> {
             recorded.help("for `uuid`, `seq` and `quality` to arrive, use the envelope or MQTT 5");
         }
         Some(payload)
+    }
+}
+
+fn method(send: Section<'_>) -> Method {
+    send.choice("method", &Method::ALL.map(|method| (method.name(), method))).unwrap_or(Method::Post)
+}
+
+/// A report goes to a topic on the message's own destination, and an HTTP destination has no topics.
+fn check_errors_to(notification: Section<'_>, assignments: &[Assignment]) {
+    let is_http = |assignment: &Assignment| assignment.method.is_some();
+    if let (Some(item), Some(http)) = (notification.get("errors_to"), assignments.iter().find(|it| is_http(it))) {
+        let message =
+            format!("`errors_to` is an MQTT topic, so it hears nothing of messages to `{}`", http.destination);
+        let recorded = item.problems.record(assignments.iter().all(is_http), item.key_place, message);
+        recorded.help("`plantpost status` and the metrics show what an HTTP destination refuses");
     }
 }
 

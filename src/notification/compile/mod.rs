@@ -245,7 +245,11 @@ impl Compiler<'_> {
     }
 
     fn send(&mut self, assignment: &Assignment, vocabulary: &Vocabulary) -> Option<Send> {
-        let topic = self.problems.check_within(&assignment.topic, Pattern::topic(&assignment.topic.text, vocabulary));
+        let topic = match assignment.method {
+            Some(method) => Pattern::path(method, &assignment.topic.text, vocabulary),
+            None => Pattern::topic(&assignment.topic.text, vocabulary),
+        };
+        let topic = self.problems.check_within(&assignment.topic, topic);
         let template = match &assignment.payload {
             Payload::Template { template, content_type } => Some(
                 self.problems.check_within(template, Template::compile(&template.text, content_type, vocabulary))?,

@@ -432,7 +432,6 @@ impl Sink for MqttSink {
     }
 
     fn reload(&mut self, destination: &Destination, agent: &Arc<str>) -> bool {
-        #[allow(irrefutable_let_patterns)]
         let super::Settings::Mqtt(settings) = &destination.sink else { return false };
         let connects_alike = settings.connection == self.settings.connection
             && settings.status_topic == self.settings.status_topic

@@ -3,6 +3,7 @@
 mod commands;
 mod destinations;
 mod files;
+mod http;
 mod problems;
 
 use std::path::{Path, PathBuf};
@@ -76,6 +77,6 @@ pub fn examples() -> Vec<PathBuf> {
 }
 
 fn mqtt_of(destination: &plantpost::sink::Destination) -> plantpost::sink::mqtt::Settings {
-    let plantpost::sink::Settings::Mqtt(settings) = &destination.sink;
+    let plantpost::sink::Settings::Mqtt(settings) = &destination.sink else { panic!("no broker") };
     (**settings).clone()
 }

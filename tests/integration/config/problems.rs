@@ -14,7 +14,7 @@ url = "tcp://127.0.0.1:5020"
 poll = 100
 tags.parts = { address = "holding:0" }
 [destinations.mes]
-url = "http://127.0.0.1"
+url = "ftp://127.0.0.1"
 keepalive = "5s"
 [notifications.count]
 outputs = ["prats"]

@@ -14,12 +14,13 @@ use crate::support::{Process, free_port, plantpost, wait_for, wait_until};
 struct Simulator {
     process: Process,
     /// Each usual port, and the one in its place.
-    ports: [(u16, u16); 3],
+    ports: [(u16, u16); 4],
 }
 
 impl Simulator {
     fn start() -> Self {
-        let ports = [5020, 4840, 1883].map(|usual| (usual, free_port()));
+        // Nothing listens in place of the last, which is that of an HTTP server.
+        let ports = [5020, 4840, 1883, 8000].map(|usual| (usual, free_port()));
         let mut command = plantpost();
         command.arg("simulate");
         for (option, (_, port)) in ["--modbus-port", "--opcua-port", "--mqtt-port"].iter().zip(ports) {

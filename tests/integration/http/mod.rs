@@ -1,5 +1,6 @@
 //! The HTTP destination, against FastAPI, oauthlib, OpenSSL and tinyproxy.
 
+mod agents;
 mod answers;
 mod logins;
 mod peers;

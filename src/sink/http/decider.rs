@@ -1,0 +1,455 @@
+//! Decides which requests go to the server, and what their outcomes mean. It does no I/O.
+//!
+//! A transfer is one request, with the same key and body at every try. There is no connection to watch, so only
+//! an answer shows that the server is there.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
+
+use super::driver::HttpDriver;
+use super::{Answer, Outcome, Parcel, Problem, Request, Settings, Unsendable, Verdict, bundle_key, classify, request};
+use crate::backlog::{Backlog, TransferId};
+use crate::change::{Commits, Ticket};
+use crate::clock::Backoff;
+use crate::message::Qos;
+use crate::queue::{Change, SavedSession};
+use crate::sink::envelope::{self, Stamp};
+use crate::sink::{
+    self, Batch, Capacity, Destination, DestinationStatus, Driver, Ended, Event, Failure, Health, Opening, Refusal,
+    Saved, Sink, Stage, Terms, Transfer, Workload,
+};
+
+/// The most requests at once, whatever `max_dispatch_threads` and the number of EOIO groups allow.
+const WINDOW: usize = 512;
+const MOST_TRANSFERS: usize = 32_768;
+/// Common servers take a body of a megabyte.
+const LARGEST_BUNDLE: usize = 1_000_000;
+const CONTENT_TOO_LARGE: u16 = 413;
+/// The least time between two tries with a login that was refused, as each may cost a token or lock an account.
+const AFTER_REFUSED_LOGIN: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Names one try of a transfer. Unlike the id of a transfer, it is never used again.
+pub type Attempt = u64;
+
+struct Open {
+    batch: Batch,
+    /// The commit that records its claim.
+    ticket: Ticket,
+    /// While a request is under way.
+    attempt: Option<Attempt>,
+    body_size: usize,
+    may_have_left: bool,
+    was_refused: bool,
+}
+
+impl Open {
+    fn new(batch: Batch, ticket: Ticket, may_have_left: bool) -> Self {
+        Self { batch, ticket, attempt: None, body_size: 0, may_have_left, was_refused: false }
+    }
+}
+
+/// What is known of the server.
+enum Server {
+    /// Nothing has been seen of it yet.
+    Untried,
+    Answering,
+    /// Nothing is sent before `until`.
+    Unavailable {
+        problem: String,
+        until: Instant,
+    },
+    /// One request at a time may find out whether the problem is still there.
+    Doubtful {
+        problem: String,
+    },
+}
+
+pub struct HttpSink {
+    name: Arc<str>,
+    agent: Arc<str>,
+    settings: Settings,
+    /// Whom the saved transfers were meant for.
+    identity: String,
+    commits: Commits,
+    open: BTreeMap<TransferId, Open>,
+    last_id: TransferId,
+    under_way: BTreeMap<Attempt, TransferId>,
+    last_attempt: Attempt,
+    /// How many of the requests under way are not EOIO.
+    threads: usize,
+    server: Server,
+    backoff: Backoff,
+    /// The end of a `Retry-After`, which holds back every request.
+    paused_until: Option<Instant>,
+    bundle_limit: usize,
+    requests: VecDeque<(Attempt, Request)>,
+    abandoned: Vec<Attempt>,
+    outcomes: VecDeque<(Attempt, Outcome)>,
+    events: VecDeque<Event>,
+    /// Transfers that may have been under way when the agent stopped, and have yet to be reported as in doubt.
+    interrupted: Vec<TransferId>,
+    has_changes: bool,
+    /// These remove the rows that another kind of sink has left.
+    leftovers: Vec<Change>,
+}
+
+/// The path and the query are left out, as they may hold a token.
+fn identity(settings: &Settings) -> String {
+    settings.endpoint.to_string()
+}
+
+impl HttpSink {
+    pub fn new(settings: &Settings, opening: Opening<'_>) -> Self {
+        let (name, backlog, mut saved) = (&opening.destination.name, opening.backlog, opening.saved);
+        let before = saved.session.take().unwrap_or_else(|| SavedSession::new(identity(settings)));
+        let ticket = if opening.is_reload { backlog.commits().next() } else { Ticket::default() };
+        let restore = |saved| Some(Open::new(Batch::restore(backlog, saved)?, ticket, true));
+        let open: BTreeMap<_, _> = before.exchanges.iter().filter_map(|it| Some((it.id, restore(it)?))).collect();
+        Self {
+            name: name.clone(),
+            agent: opening.agent.clone(),
+            settings: settings.clone(),
+            identity: before.identity,
+            commits: backlog.commits().clone(),
+            interrupted: open.keys().copied().collect(),
+            open,
+            last_id: 0,
+            under_way: BTreeMap::new(),
+            last_attempt: 0,
+            threads: 0,
+            server: Server::Untried,
+            backoff: Backoff::default(),
+            paused_until: None,
+            bundle_limit: LARGEST_BUNDLE,
+            requests: VecDeque::new(),
+            abandoned: Vec::new(),
+            outcomes: VecDeque::new(),
+            events: VecDeque::new(),
+            has_changes: opening.is_reload,
+            leftovers: saved.erase(name, true),
+        }
+    }
+
+    /// The next request that the driver is to send.
+    pub fn poll_request(&mut self) -> Option<(Attempt, Request)> {
+        self.requests.pop_front()
+    }
+
+    /// The next request whose outcome no longer matters. The driver drops it.
+    pub fn poll_abandoned(&mut self) -> Option<Attempt> {
+        self.abandoned.pop()
+    }
+
+    pub fn handle_outcome(&mut self, attempt: Attempt, outcome: Outcome) {
+        self.outcomes.push_back((attempt, outcome));
+    }
+
+    fn request_for(&self, batch: &Batch, backlog: &Backlog) -> Result<Request, Unsendable> {
+        let records = batch.records(backlog);
+        let stamp = Stamp { counts_redeliveries: false, ..Stamp::new(&self.agent, &batch.message, backlog) };
+        let uuids: Vec<_> = records.iter().map(|record| record.message.uuid).collect();
+        let parcel = Parcel {
+            target: &batch.message.route.topic,
+            key: bundle_key(&uuids),
+            body: envelope::body(&records, batch.is_bundle, stamp).into(),
+            content_type: envelope::content_type(&batch.message.form),
+            redelivery_count: records.iter().map(|record| record.redeliveries).max().unwrap_or(0),
+            fields: &envelope::beside_body(records[0], stamp),
+        };
+        request(&self.settings.endpoint, parcel)
+    }
+
+    /// A transfer's request is no longer under way.
+    fn end_attempt(&mut self, id: TransferId) {
+        let Some(open) = self.open.get_mut(&id) else { return };
+        let Some(attempt) = open.attempt.take() else { return };
+        self.under_way.remove(&attempt);
+        self.requests.retain(|(waiting, _)| *waiting != attempt);
+        if !open.batch.is_eoio() {
+            self.threads -= 1;
+        }
+    }
+
+    fn end(&mut self, id: TransferId) -> Option<Batch> {
+        self.abandoned.extend(self.open.get(&id)?.attempt);
+        self.end_attempt(id);
+        self.has_changes = true;
+        self.open.remove(&id).map(|open| open.batch)
+    }
+
+    fn judge(&mut self, id: TransferId, verdict: Verdict, now: Instant) {
+        self.end_attempt(id);
+        if !matches!(verdict, Verdict::Delivered) {
+            self.events.push_back(Event::Returned(id));
+        }
+        match verdict {
+            Verdict::Delivered => {
+                self.note_answer();
+                let batch = self.end(id);
+                self.events.extend(batch.map(|batch| Event::Delivered { batch, is_safe_from_repeat: false }));
+            }
+            Verdict::Transient { answer, retry_after } => {
+                self.note_answer();
+                self.paused_until = self.paused_until.max(retry_after.map(|wait| now + wait));
+                self.refuse(id, &answer, false);
+            }
+            Verdict::Refused(answer) => {
+                self.note_answer();
+                self.refuse(id, &answer, true);
+            }
+            Verdict::InDoubt(silence) => {
+                if let Some(open) = self.open.get_mut(&id) {
+                    open.may_have_left = true;
+                    open.was_refused = false;
+                }
+                self.events.push_back(Event::InDoubt { id, failure: Some(Failure::new(&silence, false)) });
+                self.note_problem(silence.to_string(), None);
+            }
+            Verdict::Unavailable(problem) => {
+                let is_login =
+                    matches!(problem, Problem::Unauthorized(_) | Problem::TokenRefused(_) | Problem::ProxyLogin);
+                if !matches!(self.server, Server::Unavailable { .. }) {
+                    let wait = self.backoff.fail().max(if is_login { AFTER_REFUSED_LOGIN } else { Duration::ZERO });
+                    self.note_problem(problem.to_string(), Some(now + wait));
+                }
+                self.events.push_back(Event::Down);
+            }
+        }
+    }
+
+    fn refuse(&mut self, id: TransferId, answer: &Answer, is_permanent: bool) {
+        let Some(open) = self.open.get_mut(&id) else { return };
+        let refusal = if answer.status == CONTENT_TOO_LARGE && open.batch.members.len() > 1 && !open.may_have_left {
+            self.bundle_limit = self.bundle_limit.min(open.body_size / 2);
+            Refusal::BundleTooLarge
+        } else {
+            // A gateway may answer so for a server that has stored the bundle. Cut anew, it would get another key.
+            open.may_have_left |= open.batch.is_bundle && !is_permanent;
+            open.was_refused = true;
+            let verb = if is_permanent { "refused it" } else { "cannot take it now" };
+            Refusal::Failed(Failure::new(format_args!("the server {verb}: {answer}"), is_permanent))
+        };
+        self.events.push_back(Event::Refused(id, refusal));
+    }
+
+    fn note_answer(&mut self) {
+        self.backoff = Backoff::default();
+        let destination = &*self.name;
+        match std::mem::replace(&mut self.server, Server::Answering) {
+            Server::Answering => {}
+            Server::Untried => info!(destination, "connected to {}", self.settings.endpoint),
+            Server::Doubtful { .. } => info!(destination, "the connection works again"),
+            Server::Unavailable { .. } => {
+                info!(destination, "the connection works again");
+                self.events.push_back(Event::Up { is_recovery: true });
+            }
+        }
+    }
+
+    /// With `until`, nothing is sent before that.
+    fn note_problem(&mut self, problem: String, until: Option<Instant>) {
+        if until.is_none() && matches!(self.server, Server::Unavailable { .. }) {
+            return;
+        }
+        if self.health().problem != Some(&problem) {
+            warn!(destination = &*self.name, "{problem}");
+        }
+        self.server = match until {
+            Some(until) => Server::Unavailable { problem, until },
+            None => Server::Doubtful { problem },
+        };
+    }
+
+    fn handle_timeout(&mut self, now: Instant) {
+        self.paused_until = self.paused_until.filter(|until| *until > now);
+        if let Server::Unavailable { problem, until } = &mut self.server
+            && *until <= now
+        {
+            self.server = Server::Doubtful { problem: std::mem::take(problem) };
+            self.events.push_back(Event::Up { is_recovery: true });
+        }
+    }
+
+    fn save(&self) -> SavedSession {
+        let exchanges = self.open.iter().map(|(&id, open)| open.batch.save(id, Qos::AtLeastOnce, false)).collect();
+        SavedSession { exchanges, ..SavedSession::new(self.identity.clone()) }
+    }
+}
+
+impl Sink for HttpSink {
+    fn terms(&self) -> Terms {
+        Terms {
+            peer: "server",
+            loss: "no answer has come",
+            in_doubt: "in doubt: no answer came from the server, which may or may not have stored this message",
+            patience: PATIENCE,
+            // The next claim is committed while a request is under way. More would only be more in doubt after a crash.
+            claims_ahead: 1,
+            rations_claims: false,
+        }
+    }
+
+    fn capacity(&self) -> Capacity {
+        let window = match self.server {
+            Server::Untried | Server::Answering => WINDOW,
+            Server::Doubtful { .. } => 1,
+            Server::Unavailable { .. } => 0,
+        };
+        Capacity {
+            window,
+            has_room: self.under_way.len() < window && self.paused_until.is_none(),
+            open: self.open.len(),
+            threads: self.threads,
+            largest_batch: self.bundle_limit,
+        }
+    }
+
+    fn workload(&self, _: &Backlog) -> Workload {
+        let awaits_peer = !self.under_way.is_empty();
+        Workload {
+            is_under_way: awaits_peer,
+            awaits_peer,
+            awaits_only_peer: awaits_peer && self.under_way.len() == self.open.len(),
+            is_peer_behind: false,
+            needs_commit_for_room: false,
+            is_uploading: false,
+        }
+    }
+
+    fn health(&self) -> Health<'_> {
+        match &self.server {
+            Server::Untried | Server::Answering => Health { problem: None, unreachable: None },
+            Server::Doubtful { problem } => Health { problem: Some(problem), unreachable: None },
+            Server::Unavailable { problem, .. } => Health { problem: Some(problem), unreachable: Some(problem) },
+        }
+    }
+
+    fn describe(&self, status: &mut DestinationStatus) {
+        status.url = self.settings.endpoint.to_string();
+        status.connected = matches!(self.server, Server::Answering);
+        let pause = self.paused_until.map(|_| "the server has asked for a pause, with `Retry-After`");
+        status.problem = self.health().problem.or(pause).map(Into::into);
+    }
+
+    fn driver(&self) -> Box<dyn Driver> {
+        Box::new(HttpDriver::new(self.settings.clone()))
+    }
+
+    /// It connects only for a request, and a disabled sink is given none.
+    fn enable(&mut self, _: bool) {}
+
+    fn adopt_identity(&mut self) -> bool {
+        std::mem::replace(&mut self.identity, identity(&self.settings)) != self.identity
+    }
+
+    fn reload(&mut self, destination: &Destination, agent: &Arc<str>) -> bool {
+        self.agent = agent.clone();
+        matches!(&destination.sink, sink::Settings::Http(settings) if **settings == self.settings)
+    }
+
+    fn close(mut self: Box<Self>, changes: &mut Vec<Change>) -> Saved {
+        changes.append(&mut self.leftovers);
+        Saved { session: Some(self.save()), ..Saved::default() }
+    }
+
+    fn poll_event(&mut self, backlog: &Backlog) -> Option<Event> {
+        if let Some(id) = self.interrupted.pop() {
+            return Some(Event::InDoubt { id, failure: None });
+        }
+        let now = backlog.now();
+        while self.events.is_empty() {
+            let Some((attempt, outcome)) = self.outcomes.pop_front() else {
+                self.handle_timeout(now.mono);
+                break;
+            };
+            if let Some(&id) = self.under_way.get(&attempt) {
+                self.judge(id, classify(outcome, &self.settings.delivered_on, now.wall), now.mono);
+            }
+        }
+        self.events.pop_front()
+    }
+
+    fn deadline(&self, _: &Backlog) -> Option<Instant> {
+        let next_try = if let Server::Unavailable { until, .. } = self.server { Some(until) } else { None };
+        next_try.into_iter().chain(self.paused_until).min()
+    }
+
+    fn has_changes(&self) -> bool {
+        self.has_changes
+    }
+
+    fn take_changes(&mut self, _: &Backlog, changes: &mut Vec<Change>) {
+        if std::mem::take(&mut self.has_changes) {
+            changes.append(&mut self.leftovers);
+            changes.push(Change::Session(self.name.clone(), Some(self.save())));
+        }
+    }
+
+    fn can_claim(&self) -> bool {
+        self.capacity().window > 0 && self.open.len() < MOST_TRANSFERS && self.paused_until.is_none()
+    }
+
+    fn claim(&mut self, batch: Batch, _: &Backlog) -> TransferId {
+        loop {
+            self.last_id = self.last_id.wrapping_add(1);
+            if !self.open.contains_key(&self.last_id) {
+                break;
+            }
+        }
+        self.has_changes = true;
+        self.open.insert(self.last_id, Open::new(batch, self.commits.next(), false));
+        self.last_id
+    }
+
+    fn transfer(&self, id: TransferId) -> Option<Transfer<'_>> {
+        let open = self.open.get(&id)?;
+        Some(Transfer {
+            batch: &open.batch,
+            stage: if open.attempt.is_some() { Stage::Sent } else { Stage::Claimed },
+            is_committed: open.attempt.is_none() && self.commits.is_durable(open.ticket),
+            may_have_left: open.may_have_left || open.attempt.is_some(),
+            was_refused: open.was_refused,
+            would_repeat: open.may_have_left,
+            goes_in_circles: false,
+        })
+    }
+
+    fn transfers(&self) -> Box<dyn Iterator<Item = (TransferId, Transfer<'_>)> + '_> {
+        Box::new(self.open.keys().filter_map(|&id| Some((id, self.transfer(id)?))))
+    }
+
+    fn send(&mut self, id: TransferId, backlog: &Backlog) -> Result<(), Refusal> {
+        let request = self.open.get(&id).map(|open| self.request_for(&open.batch, backlog));
+        let (Some(request), Some(open)) = (request, self.open.get_mut(&id)) else { return Ok(()) };
+        open.was_refused |= request.is_err();
+        let request = request.map_err(|cause| Refusal::Failed(Failure::new(cause, true)))?;
+        self.last_attempt += 1;
+        open.attempt = Some(self.last_attempt);
+        open.body_size = request.body.len();
+        if !open.batch.is_eoio() {
+            self.threads += 1;
+        }
+        self.under_way.insert(self.last_attempt, id);
+        self.requests.push_back((self.last_attempt, request));
+        Ok(())
+    }
+
+    fn withdraw(&mut self, id: TransferId) -> Option<Batch> {
+        self.open.get(&id).filter(|open| open.attempt.is_none())?;
+        self.end(id)
+    }
+
+    fn abandon(&mut self, id: Option<TransferId>, _: &Backlog) -> Vec<Ended> {
+        let chosen = self.transfers().filter(|(open, _)| id.is_none_or(|id| id == *open));
+        let chosen: Vec<_> = chosen.map(|(id, transfer)| (id, transfer.may_have_left)).collect();
+        self.has_changes = true;
+        chosen
+            .into_iter()
+            .filter_map(|(id, may_have_left)| Some(Ended { batch: self.end(id)?, may_have_left }))
+            .collect()
+    }
+}
