@@ -23,6 +23,11 @@ pub fn idle_agent(url: &str, [agent, destination, notification]: [&str; 3]) -> A
 
 /// Messages with `n` from 0 and payloads of about [`PAYLOAD`] bytes, routed as the agent file says.
 pub fn fill(agent: &Agent, count: usize) {
+    fill_groups(agent, count, |_| None);
+}
+
+/// `group` gives each `n` an EOIO group, with a notification of the same name.
+pub fn fill_groups(agent: &Agent, count: usize, group: impl Fn(usize) -> Option<usize>) {
     let settings = config::load(&agent.file()).unwrap().settings;
     let folder = Folder::create(&settings.state_dir).unwrap();
     folder.create_queue().unwrap();
@@ -45,7 +50,12 @@ pub fn fill(agent: &Agent, count: usize) {
     let fill = "x".repeat(PAYLOAD - if model.route.eoio.is_some() { 207 } else { 168 });
     for n in 0..count {
         let (uuid, content) = (new_uuid(now.wall, &mut random), format!(r#"{{"n":{n},"fill":"{fill}"}}"#));
-        desk.backlog.enqueue(Message { uuid, content, ..model.clone() });
+        let mut message = Message { uuid, content, ..model.clone() };
+        if let Some(group) = group(n) {
+            message.notification = format!("g{group}").into();
+            message.route.eoio = Some(message.notification.clone());
+        }
+        desk.backlog.enqueue(message);
         if (n + 1) % BATCH == 0 || n + 1 == count {
             let done = store.run(desk.begin_job()).unwrap();
             desk.finish_job(done);

@@ -9,6 +9,7 @@ mod console;
 mod documents;
 mod drain;
 mod gauge;
+mod groups;
 mod large;
 mod live;
 mod node_red;
@@ -39,6 +40,8 @@ const USUAL: &[(&str, fn())] = &[
     ("joins", documents::joins),
     ("check", large::check),
     ("backlog", large::backlog),
+    ("groups-cpu", groups::cpu),
+    ("groups-memory", groups::memory),
 ];
 const ON_REQUEST: &[(&str, fn())] = &[("soak", soak::soak)];
 
