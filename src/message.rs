@@ -45,7 +45,7 @@ impl Message {
     }
 
     /// The `notification` of a stand-in for a message that damage to the queue has destroyed. It is never sent.
-    const LOST: &str = "$damaged";
+    pub const LOST: &str = "$damaged";
 
     pub fn lost(uuid: Uuid, time: Timestamp, destination: Arc<str>) -> Self {
         let route = Route::to(destination, "".into());

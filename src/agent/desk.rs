@@ -8,6 +8,7 @@ use std::sync::Arc;
 use base64::Engine as _;
 use tokio::sync::oneshot;
 
+use super::names::{self, Names};
 use super::tap::Tap;
 use super::{CommitTimes, Outline, Reply, Request, Settings, State, Status};
 use crate::backlog::Backlog;
@@ -58,6 +59,7 @@ pub struct Desk {
     agent: Arc<str>,
     /// `None` if the agent file could not be loaded.
     rules: Option<Arc<Rules>>,
+    names: Option<Names>,
     outline: Outline,
     questions: VecDeque<(Question, Asker)>,
     being_read: Option<(Question, Asker)>,
@@ -103,6 +105,7 @@ impl Desk {
             inbox,
             agent,
             rules: settings.map(|settings| settings.rules.clone()),
+            names: settings.map(Names::from),
             outline: settings.map(|settings| settings.outline.clone()).unwrap_or_default(),
             questions,
             being_read: None,
@@ -113,6 +116,7 @@ impl Desk {
 
     pub fn reload(&mut self, settings: &Settings) {
         self.rules = Some(settings.rules.clone());
+        self.names = Some(settings.into());
         self.outline = settings.outline.clone();
         self.inbox.reload(settings.into(), &self.backlog);
     }
@@ -187,6 +191,7 @@ impl Desk {
             _ if let Err(why) = self.check(&request) => Reply::Refused(why.to_string()),
             Request::Status => Reply::Status(self.status().into()),
             Request::Values => Reply::Values(Vec::new()),
+            Request::Names => Reply::Names(self.names.clone()),
             Request::Tap => Reply::Refused("the agent is not running".into()),
             Request::Select(selection, act) => {
                 return self.questions.push_back((Question::Select(selection, act, None), asker));
@@ -208,15 +213,15 @@ impl Desk {
             Request::Pause { notification: Some(name), .. } | Request::Resume { notification: Some(name), .. }
                 if self.rules.is_some() && !self.backlog.knows(&name) =>
             {
-                Reply::Refused(format!("the agent has no notification {name}"))
+                Reply::Refused(names::unknown("notification", &name, self.backlog.settings().policies.keys()))
             }
             Request::Pause { notification, author } => {
                 self.delivery.pause(notification.as_deref(), author, &mut self.backlog);
                 Reply::Done
             }
             Request::Resume { notification, new_stream, author } => {
-                self.delivery.resume(notification.as_deref(), new_stream, author, &mut self.backlog);
-                Reply::Done
+                let new_streams = self.delivery.resume(notification.as_deref(), new_stream, author, &mut self.backlog);
+                Reply::Resumed { new_streams }
             }
         };
         self.replies.push_back((self.backlog.commits().next(), reply, asker));
@@ -271,7 +276,8 @@ impl Desk {
             }
             (Some(Reading::Selection(found)), Some((Question::Count { census, is_reroute }, asker))) => {
                 let router = self.router();
-                let step = census.step(found, is_reroute.then_some(&router), &self.agent, &self.backlog);
+                let step =
+                    self.delivery.count(&census, found, is_reroute.then_some(&router), &self.agent, &self.backlog);
                 _ = asker.send(Reply::Counted { step, routing: is_reroute.then_some(self.outline.filled) });
             }
             (_, Some((Question::Select(selection, ..), asker)))

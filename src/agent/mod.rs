@@ -10,6 +10,7 @@ mod desk;
 mod driver;
 mod metrics;
 mod monitor;
+mod names;
 mod operate;
 mod outline;
 mod pace;

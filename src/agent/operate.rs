@@ -3,6 +3,7 @@
 use super::{Client, Count, Reply, Request, Status, Tapped};
 use crate::delivery::{Act, Author, Selection, Step};
 use crate::queue::Entry;
+use crate::words;
 
 pub(super) const UNEXPECTED: &str = "the agent gave an unexpected answer";
 
@@ -60,7 +61,14 @@ impl Client<'_> {
         };
         let how = if new_stream { ", with new streams," } else { "" };
         let author = by.author(format!("resume{how} {scope}"));
-        self.ask(&Request::Resume { notification: notification.clone(), new_stream, author })?;
+        let reply = self.ask(&Request::Resume { notification: notification.clone(), new_stream, author })?;
+        let started = match reply {
+            Reply::Resumed { new_streams: count @ 1.. } => Some(format!(
+                "started {}; messages that are queued now may repeat, and are marked as redeliveries",
+                words::count(count, "new stream")
+            )),
+            _ => None,
+        };
 
         let after = self.status().map_err(|cause| format!("the hold on {scope} has ended, but {cause}"))?;
         if after.delivery.paused {
@@ -76,12 +84,13 @@ impl Client<'_> {
         });
         let obstacles = Vec::from_iter(stopped.into_iter().chain(blocked));
         let state = match (was_held, obstacles.is_empty()) {
-            (true, true) => "is resumed",
-            (true, false) => "is no longer paused or suspended",
-            (false, true) if new_stream && !before.blocked.is_empty() => "is resumed",
-            (false, _) => "was not paused or suspended",
+            (true, true) => Some("is resumed"),
+            (true, false) => Some("is no longer paused or suspended"),
+            (false, _) if started.is_some() => None,
+            (false, _) if new_stream => Some("was not paused or suspended, and no stream was halted"),
+            (false, _) => Some("was not paused or suspended"),
         };
-        Ok([format!("{scope} {state}")].into_iter().chain(obstacles).collect())
+        Ok(started.into_iter().chain(state.map(|state| format!("{scope} {state}"))).chain(obstacles).collect())
     }
 
     /// Lists a selection a step at a time, and moves its cursor. `done` marks the last step.

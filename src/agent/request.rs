@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Tapped;
+use super::names::Names;
 use crate::delivery::{self, Act, Author, Census, CensusStep, Selection, Step};
 use crate::queue::{Entry, Room};
 use crate::source::Health;
@@ -25,6 +26,8 @@ pub enum Request {
         reroute: Option<u32>,
     },
     History,
+    /// The names in the agent file, if that could be loaded.
+    Names,
     /// Adds a line to the history, with a number of messages.
     Record(Author, u64),
     Pause {
@@ -44,7 +47,13 @@ impl Request {
     pub fn changes_nothing(&self) -> bool {
         matches!(
             self,
-            Self::Status | Self::Values | Self::Select(_, None) | Self::Count { .. } | Self::History | Self::Tap
+            Self::Status
+                | Self::Values
+                | Self::Select(_, None)
+                | Self::Count { .. }
+                | Self::History
+                | Self::Names
+                | Self::Tap
         )
     }
 }
@@ -61,6 +70,10 @@ pub enum Reply {
         routing: Option<u32>,
     },
     History(Vec<Entry>),
+    Names(Option<Names>),
+    Resumed {
+        new_streams: u64,
+    },
     Done,
     Refused(String),
 }

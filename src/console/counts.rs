@@ -83,7 +83,7 @@ impl Wanted {
             "unfound": count.unfound.len(),
             "filter": count.conditions(),
             "routes": count.routes.rows(),
-            "notes": count.routes.notes(),
+            "notes": count.notes(),
         });
         lock(&agent.counts).put(id, count);
         Ok(answer)

@@ -9,7 +9,7 @@ use tracing::info;
 use uuid::Uuid;
 
 use super::destinations::Destinations;
-use super::{Selection, Step};
+use super::{Selection, Step, receipts};
 use crate::backlog::{Backlog, BadCorrection, State, TransferId};
 use crate::message::{Message, Route};
 use crate::queue::{Entry, Found, Kept, Key, QueueName, Record, Shelf};
@@ -31,6 +31,11 @@ impl Verb {
 
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
+    }
+
+    /// Whether it is meant to keep messages from their consumer.
+    pub fn withholds(self) -> bool {
+        matches!(self, Self::Skip | Self::Delete)
     }
 
     /// Documents and parts have no route, and a waiting part is where resubmitting would put it.
@@ -155,7 +160,10 @@ impl Acting<'_> {
                 self.backlog.postpone(key, HOLD_BACK);
                 Fate::Behind
             } else if let Some(record) = self.backlog.current(key, record) {
-                self.apply(queue, key, record).unwrap_or_else(|obstacle| Fate::Refused(obstacle.to_string()))
+                let was_sent = receipts::is_on_its_way(key, &record, self.backlog, self.destinations);
+                let outcome = self.apply(queue, key, record, was_sent);
+                step.already_sent += u64::from(was_sent && verb.withholds() && outcome.is_ok());
+                outcome.unwrap_or_else(|obstacle| Fate::Refused(obstacle.to_string()))
             } else {
                 continue;
             };
@@ -191,7 +199,8 @@ impl Acting<'_> {
         self.act.force
     }
 
-    fn apply(&mut self, queue: QueueName, key: Key, old: Record) -> Result<Fate, Obstacle> {
+    /// A message that `was_sent` and leaves its stream is marked, because the consumer cannot tell its next copy by `seq`.
+    fn apply(&mut self, queue: QueueName, key: Key, old: Record, was_sent: bool) -> Result<Fate, Obstacle> {
         let ActContext { router, file } = self.context;
         match (self.act.verb, queue == QueueName::Main) {
             _ if self.backlog.is_in_pipeline(key) => return Err(Obstacle::InPipeline),
@@ -212,7 +221,8 @@ impl Acting<'_> {
             (Verb::Skip, _) if self.backlog.shelf_of(key) == Some(Shelf::Skipped) => return Ok(Fate::Needless),
             (Verb::Skip, _) => {
                 self.backlog.remove(key, &old);
-                self.backlog.shelve(Shelf::Skipped, Record { in_doubt: false, ..old });
+                let redeliveries = old.redeliveries + u32::from(was_sent);
+                self.backlog.shelve(Shelf::Skipped, Record { in_doubt: false, redeliveries, ..old });
             }
             (Verb::Resubmit, false) => {
                 let redeliveries = old.redeliveries + u32::from(queue == QueueName::Journal);
@@ -222,7 +232,9 @@ impl Acting<'_> {
                 self.requeue(key, &old, fresh)?;
             }
             (Verb::Delete, _) => self.backlog.remove(key, &old),
-            (Verb::Reroute, _) => self.reroute(key, &old, router(&old.message).map_err(Obstacle::NoRoute)?, queue)?,
+            (Verb::Reroute, _) => {
+                self.reroute(key, &old, router(&old.message).map_err(Obstacle::NoRoute)?, queue, was_sent)?;
+            }
             (Verb::Retry, false) => return Err(Obstacle::NotInMain),
             (Verb::Resubmit, true) => return Err(Obstacle::InMain),
         }
@@ -245,12 +257,19 @@ impl Acting<'_> {
         if has_waited { Fate::Changed } else { Fate::Needless }
     }
 
-    fn reroute(&mut self, key: Key, old: &Record, route: Route, queue: QueueName) -> Result<(), Obstacle> {
+    fn reroute(
+        &mut self,
+        key: Key,
+        old: &Record,
+        route: Route,
+        queue: QueueName,
+        was_sent: bool,
+    ) -> Result<(), Obstacle> {
         let moves = loses_its_place(queue, &old.message.route, &route);
         let message = Arc::new(Message { route, ..(*old.message).clone() });
         let new = Record { message, attempts: 0, in_doubt: false, last_error: None, ..old.clone() };
         if moves {
-            return self.requeue(key, old, new);
+            return self.requeue(key, old, Record { redeliveries: old.redeliveries + u32::from(was_sent), ..new });
         }
         self.backlog.replace(key, old.size(), new);
         if let Some(entry) = self.backlog.lanes_mut().entry_mut(key) {

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::act::{Router, loses_its_place};
-use super::{Listed, Selection};
+use super::destinations::Destinations;
+use super::{Listed, Selection, receipts};
 use crate::backlog::Backlog;
 use crate::message::Route;
 use crate::queue::{Filter, Found, Position, QueueName, Record, Scan};
@@ -44,6 +45,8 @@ pub struct Place {
     pub in_pipeline: bool,
     /// It repeats a message that was delivered, and has the same uuid.
     pub is_repeat: bool,
+    /// It has been sent, and waits for its receipt.
+    pub was_sent: bool,
 }
 
 /// What a reroute would do to a message.
@@ -81,7 +84,14 @@ impl Census {
 
     /// Tells of the queue as the last commit left it: to leave out what has moved since would be to miss it.
     /// With a `router`, it tells what a reroute would do.
-    pub fn step(&self, found: Found, router: Option<Router<'_>>, agent: &str, backlog: &Backlog) -> CensusStep {
+    pub(super) fn step(
+        &self,
+        found: Found,
+        router: Option<Router<'_>>,
+        agent: &str,
+        backlog: &Backlog,
+        all: &Destinations,
+    ) -> CensusStep {
         let (mut runs, mut listed) = (Vec::<(Option<Rerouting>, Vec<Place>)>::new(), Vec::new());
         for (key, record) in found.records {
             let Some(queue) = backlog.lanes().get(key.lane).map(|lane| lane.kind().queue()) else { continue };
@@ -92,6 +102,7 @@ impl Census {
                 position: key.position,
                 in_pipeline: backlog.is_in_pipeline(key),
                 is_repeat: record.message.is_republished(),
+                was_sent: receipts::is_on_its_way(key, &record, backlog, all),
             };
             if listed.len() < self.listed && !rerouting.as_ref().is_some_and(Rerouting::changes_nothing) {
                 let current = backlog.current(key, record.clone()).unwrap_or(record);

@@ -363,6 +363,18 @@ impl Delivery {
         self.survey(backlog).status()
     }
 
+    /// Takes a census of what a scan found.
+    pub fn count(
+        &self,
+        census: &Census,
+        found: Found,
+        router: Option<act::Router<'_>>,
+        agent: &str,
+        backlog: &Backlog,
+    ) -> CensusStep {
+        census.step(found, router, agent, backlog, &self.destinations)
+    }
+
     /// Carries out an act on what a scan found.
     pub fn act(
         &mut self,
@@ -383,11 +395,16 @@ impl Delivery {
     }
 
     /// Releases one notification's messages, or all. With `new_stream`, a halted stream gets a new id.
-    pub fn resume(&mut self, notification: Option<&str>, new_stream: bool, author: Author, backlog: &mut Backlog) {
+    /// Returns how many did.
+    pub fn resume(
+        &mut self,
+        notification: Option<&str>,
+        new_stream: bool,
+        author: Author,
+        backlog: &mut Backlog,
+    ) -> u64 {
         holds::resume(notification, backlog);
-        if new_stream {
-            self.receipts.renew_halted_streams(backlog);
-        }
         record_act(backlog, None, author, 0);
+        if new_stream { self.receipts.renew_halted_streams(backlog, &mut self.destinations) } else { 0 }
     }
 }

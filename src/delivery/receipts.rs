@@ -14,13 +14,17 @@ use crate::queue::{Age, Change, Key, LaneId, Position, Record, Stream, Witnesses
 use crate::sink::envelope::{self, Receipt};
 use crate::sink::{Batch, Stage};
 
+/// How many times `receipt_timeout` a lane waits, by the number of its time-outs in a row. A consumer on a slow link
+/// may still be fetching the last copy, and each further one would put it further behind.
+const WAITS: [u32; 3] = [1, 4, 8];
+
 pub struct Receipts {
     confirmations: Confirmations,
     agenda: Agenda,
     /// By lane, when a receipt last made progress, or the wait for one began.
     waiting_since: BTreeMap<LaneId, Age>,
-    /// The lanes whose receipts have timed out. They send only a few messages until one comes.
-    overdue: BTreeSet<LaneId>,
+    /// The lanes whose receipts have timed out, and how often in a row. They send only a few messages until one comes.
+    overdue: BTreeMap<LaneId, usize>,
     /// The lanes in which a stream has a new id, so that what is under way must be sent again before all else.
     starting_over: BTreeSet<LaneId>,
 }
@@ -31,7 +35,7 @@ impl Receipts {
             confirmations: Confirmations::new(backlog.streams().all(), saved),
             agenda: Agenda::default(),
             waiting_since: BTreeMap::new(),
-            overdue: BTreeSet::new(),
+            overdue: BTreeMap::new(),
             starting_over: BTreeSet::new(),
         }
     }
@@ -48,7 +52,7 @@ impl Receipts {
     }
 
     pub fn is_overdue(&self, lane: LaneId) -> bool {
-        self.overdue.contains(&lane)
+        self.overdue.contains_key(&lane)
     }
 
     pub fn take_changes(&mut self, changes: &mut Vec<Change>) {
@@ -117,14 +121,19 @@ impl Receipts {
         lane.into_iter().for_each(|lane| backlog.lanes_mut().touch(lane));
     }
 
-    /// Gives each halted stream an id that the consumer has never seen.
-    pub fn renew_halted_streams(&mut self, backlog: &mut Backlog) {
-        let halted = backlog.streams().all().iter().filter(|stream| stream.halted_by.is_some());
-        for stream in halted.cloned().collect::<Vec<_>>() {
+    /// Gives each halted stream an id that the consumer has never seen, and returns how many there were.
+    pub fn renew_halted_streams(&mut self, backlog: &mut Backlog, all: &mut Destinations) -> u64 {
+        let halted = Vec::from_iter(backlog.streams().all().iter().filter(|it| it.halted_by.is_some()).cloned());
+        for stream in &halted {
+            // The agent may have started many times since the restore, so any queued message may be from the backup.
+            if let Some(index) = all.index_named(&stream.destination) {
+                all[index].sink.expect_repeats(backlog.next_position());
+            }
             let new_id = backlog.draw();
             backlog.streams_mut().renew(stream.id, new_id);
             self.starting_over.extend(backlog.lane_of_group(&stream.group));
         }
+        halted.len() as u64
     }
 
     /// Delivers what is confirmed, and has what has waited for too long sent again.
@@ -172,7 +181,8 @@ impl Receipts {
             self.waiting_since.remove(&id);
             return None;
         }
-        let due = after(*self.waiting_since.entry(id).or_insert(age), timeout);
+        let timeouts = self.overdue.get(&id).copied().unwrap_or(0).min(WAITS.len() - 1);
+        let due = after(*self.waiting_since.entry(id).or_insert(age), timeout.saturating_mul(WAITS[timeouts]));
         let is_answered_question = record.seq > stream.highest_sent && !self.confirmations.awaits_answer(stream);
         if is_answered_question {
             self.end_wait(id, backlog);
@@ -180,7 +190,7 @@ impl Receipts {
             self.agenda.wait(id, Wait::Until(due), backlog);
             return None;
         } else {
-            self.overdue.insert(id);
+            self.overdue.insert(id, timeouts + 1);
             self.waiting_since.remove(&id);
             self.note_missing_receipt(key, to, backlog);
         }
@@ -191,7 +201,7 @@ impl Receipts {
     /// A lane's first message no longer lacks a receipt.
     fn end_wait(&mut self, id: LaneId, backlog: &mut Backlog) {
         self.waiting_since.remove(&id);
-        if self.overdue.remove(&id)
+        if self.overdue.remove(&id).is_some()
             && let Some(&position) = backlog.lanes().get(id).and_then(|lane| lane.head().keys().next())
             && let Some(first) = backlog.lanes_mut().entry_mut(Key { lane: id, position })
         {
@@ -235,6 +245,15 @@ fn judge(stream: &Stream, receipt: &Receipt, is_stale: bool, backlog: &Backlog) 
     }
     let seq = nearest.map_or(0, |record| record.seq);
     Some(Confirmation { seq, is_queued: named.is_some(), has_uuid: uuid.is_some(), is_stale })
+}
+
+/// Whether a message waits for its receipt, so that the consumer may store it whatever becomes of it in the queue.
+pub fn is_on_its_way(key: Key, record: &Record, backlog: &Backlog, all: &Destinations) -> bool {
+    let has_left = |entry: &Entry| entry.state() != State::Ready || entry.sent_before || record.redeliveries > 0;
+    all.of(&record.message).is_some_and(|to| to.settings.receipts.is_some())
+        && backlog.lanes().get(key.lane).is_some_and(|lane| lane.is_eoio())
+        && backlog.streams().of(&record.message.route).is_some_and(|stream| record.seq <= stream.highest_sent)
+        && backlog.entry(key).is_none_or(has_left)
 }
 
 /// Call it at a start. What the last run left under way must not go out before the consumer has been heard.

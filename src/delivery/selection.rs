@@ -65,6 +65,9 @@ pub struct Step {
     pub matched: usize,
     /// What an act did to each match.
     pub fates: Vec<(Uuid, Fate)>,
+    /// How many of those that it skipped or deleted may still reach their consumer.
+    #[serde(default)]
+    pub already_sent: u64,
     /// The tail before the step. What an act moves stands at or after it.
     pub tail: Position,
     pub cursor: Cursor,

@@ -155,7 +155,8 @@ impl Survey<'_> {
     fn trouble(&self, id: LaneId, lane: &Lane, entry: &Entry) -> Option<Trouble> {
         const RESUME: &str = "run `plantpost resume AGENT` when it may go on";
         const REROUTE: &str = "correct the agent file, then run `plantpost queue reroute AGENT --all`";
-        const CONSUME: &str = "subscribe the consumer to this topic, or start the consumer; delivery resumes by itself";
+        const CONSUME: &str = "subscribe the consumer to this topic, or start the consumer; delivery resumes by itself. \
+                               If the consumer is only slow, or its link is, raise `receipt_timeout`";
         const DECIDE: &str = "if the consumer lacks it, run `plantpost queue retry AGENT UUID`; \
                               if it has it, `plantpost queue skip AGENT UUID`";
         const FIX: &str = "remove the cause and run `plantpost queue retry AGENT`, \
@@ -164,7 +165,7 @@ impl Survey<'_> {
         if record.message.is_lost() {
             return Some((
                 record.last_error.as_deref()?.into(),
-                "run `plantpost queue skip AGENT UUID` to go on".into(),
+                format!("run `plantpost queue skip AGENT --notification '{}'` to go on", record.message.notification),
             ));
         }
         let Some(to) = self.destinations.of(&record.message) else {

@@ -296,7 +296,7 @@ impl Connection {
     }
 
     fn shared_id_advice(&self) -> String {
-        format!("another client may be using the client id {}: give each its own", self.greeting.client_id)
+        format!("another client may be using the client id {}: give each its own `client_id`", self.greeting.client_id)
     }
 
     pub(super) fn close(&mut self, mut cause: String, loss: Loss, now: Instant) {

@@ -112,6 +112,9 @@ pub trait Sink: Any + Send {
         0
     }
 
+    /// Raises [`Sink::repeats_before`], with the next commit. A sink that takes receipts must have it.
+    fn expect_repeats(&mut self, _before: Position) {}
+
     /// Whether a claimed transfer may be sent, beside the others that are open.
     fn clearance(&self, _id: TransferId) -> Clearance {
         Clearance::Clear

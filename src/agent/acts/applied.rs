@@ -13,6 +13,8 @@ pub struct Applied {
     verb: Verb,
     pub looked_at: usize,
     pub changed: u64,
+    /// Of those that were skipped or deleted, how many may still reach their consumer.
+    pub already_sent: u64,
     /// They were already as the act would have left them.
     pub needless: u64,
     pub missed: BTreeMap<Miss, Vec<Uuid>>,
@@ -92,7 +94,7 @@ impl Miss {
 
 impl Applied {
     pub(super) fn new(verb: Verb, needless: u64) -> Self {
-        Self { verb, looked_at: 0, changed: 0, needless, missed: BTreeMap::new(), error: None }
+        Self { verb, looked_at: 0, changed: 0, already_sent: 0, needless, missed: BTreeMap::new(), error: None }
     }
 
     pub(super) fn miss(&mut self, why: Miss, uuids: impl IntoIterator<Item = Uuid>) {
@@ -126,6 +128,7 @@ impl Applied {
         if self.needless > 0 {
             text += &format!(" {} needed no change.", words::count(self.needless, "message"));
         }
+        text.extend(super::already_sent(self.already_sent).map(|warning| format!(" {warning}")));
         (!is_unsure || self.changed > 0).then_some(text)
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use uuid::Uuid;
 
 use super::routes::Routes;
-use super::{Batch, batches};
+use super::{Batch, already_sent, batches};
 use crate::agent::operate::UNEXPECTED;
 use crate::agent::{Reply, Request};
 use crate::delivery::{Census, Listed, Verb};
@@ -21,6 +21,8 @@ pub struct Count {
     pub looked_at: usize,
     /// Matches that are not counted, because they already have their route.
     pub needless: u64,
+    /// How many of the messages wait for their receipt.
+    already_sent: u64,
     /// Those of the filter's uuids that were not found.
     pub unfound: BTreeSet<Uuid>,
     pub routes: Routes,
@@ -45,6 +47,7 @@ impl Count {
             shown: Vec::new(),
             looked_at: 0,
             needless: 0,
+            already_sent: 0,
             unfound: filter.uuids.clone(),
             routes: Routes::default(),
             batches: Vec::new(),
@@ -77,6 +80,12 @@ impl Count {
         self.batches.iter().map(|batch| batch.uuids.len() as u64).sum()
     }
 
+    /// What the operator should know before the act.
+    pub fn notes(&self) -> Vec<String> {
+        let sent = already_sent(self.already_sent).filter(|_| self.verb.withholds());
+        self.routes.notes().into_iter().chain(sent).collect()
+    }
+
     pub fn uuids(&self) -> impl Iterator<Item = Uuid> {
         self.batches.iter().flat_map(|batch| batch.uuids.iter().copied())
     }
@@ -106,6 +115,7 @@ impl Count {
             counted.append(&mut places);
         }
         self.batches.extend(batches(&counted));
+        self.already_sent += counted.iter().filter(|place| place.was_sent).count() as u64;
         self.repeats.extend(counted.iter().filter(|place| place.is_repeat).map(|place| place.uuid));
         self.shown.extend(step.listed.into_iter().filter(|listed| counted.iter().any(|it| it.uuid == listed.uuid)));
         self.looked_at += step.looked_at;
@@ -120,6 +130,6 @@ impl Count {
     /// After an act, it stands for the messages that another try could still reach.
     pub(super) fn keep_only(&mut self, batches: Vec<Batch>) {
         self.shown.retain(|listed| batches.iter().any(|batch| batch.uuids.contains(&listed.uuid)));
-        (self.batches, self.needless, self.seen) = (batches, 0, None);
+        (self.batches, self.needless, self.already_sent, self.seen) = (batches, 0, 0, None);
     }
 }

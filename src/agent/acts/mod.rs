@@ -17,6 +17,7 @@ pub use pursuit::Pursuit;
 
 use crate::delivery::Place;
 use crate::queue::{Position, QueueName};
+use crate::words;
 
 /// As many messages as one request acts on, and where they were last seen.
 #[derive(Clone, Debug)]
@@ -33,4 +34,10 @@ fn batches(places: &[Place]) -> impl Iterator<Item = Batch> {
         let positions = places.first()?.position..places.last()?.position + 1;
         Some(Batch { queue, positions, uuids: places.iter().map(|place| place.uuid).collect() })
     })
+}
+
+/// The warning about messages that a skip or a delete cannot call back, if there are any.
+fn already_sent(count: u64) -> Option<String> {
+    let messages = words::count(count, "message");
+    (count > 0).then(|| format!("Already sent: {messages}, which may still reach the consumer."))
 }

@@ -127,6 +127,7 @@ impl Pursuit {
         }
         self.resubmitted.from.get_or_insert(step.tail);
         self.applied.looked_at += step.looked_at;
+        self.applied.already_sent += step.already_sent;
         self.applied.changed = step.cursor.changed;
         self.cursor = step.cursor;
     }

@@ -49,6 +49,7 @@ pub fn run(verb: Verb, Args { mut select, reason, yes, force }: Args, file: Opti
     if !select.is_given() {
         select_what_blocks(verb, &mut client, &mut select)?;
     }
+    client.check_names(&select.filter()).map_err(Failure::general)?;
     let counts = count(verb, &mut client, &select, &queues)?;
     let total: u64 = counts.iter().map(Count::total).sum();
     let is_destructive = force || verb != Verb::Retry;
@@ -137,9 +138,8 @@ fn preview(count: &Count) -> Outcome {
     look::table(&count.shown)?;
     if count.verb == Verb::Reroute {
         output::table(&["MESSAGES", "OLD ROUTE", "NEW ROUTE"], &count.routes.rows())?;
-        count.routes.notes().iter().try_for_each(|note| writeln!(out, "{note}"))?;
     }
-    Ok(())
+    Ok(count.notes().iter().try_for_each(|note| writeln!(out, "{note}"))?)
 }
 
 fn confirm(wanted: bool) -> Outcome {

@@ -67,6 +67,7 @@ fn each_step(
 ) -> Result<Option<Position>, Failure> {
     let warn = |salvaged| eprintln!("warning: {salvaged}. This is read from a temporary copy");
     let (mut client, mut filter) = (operator::client(&select.agent)?.reading_remains(warn), select.filter());
+    client.check_names(&filter).map_err(Failure::general)?;
     let (mut last, mut has_more) = (None, false);
     for queue in select.queues(&QueueName::ALL) {
         let most = limit.saturating_add(1).min(Selection::STEP);

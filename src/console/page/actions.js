@@ -114,7 +114,7 @@ function describeAct(dialog, verb, which) {
       : h("p.quiet", found.done ? `There is no message to ${verb.toLowerCase()} ${place}.` : "Counting…"),
     found.needless > 0 && h("p.quiet", `Not counted: ${counted(found.needless, "message")} whose route is right already.`),
     found.done && found.unfound > 0 && h("p.quiet", `Not counted: ${number(found.unfound)} that you chose, which left that queue first.`),
-    !dialog.hasRun && found.routes.length > 0 && [table(routeColumns, found.routes), found.notes.map((note) => h("p", prose(note)))],
+    !dialog.hasRun && [found.routes.length > 0 && table(routeColumns, found.routes), found.notes.map((note) => h("p", prose(note)))],
   ];
   const isOver = dialog.hasRun && !found.count;
   return {

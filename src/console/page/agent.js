@@ -64,7 +64,7 @@ function waysOut(agent, advice, { blocked, notification, queue }) {
     queue && h("a.button", { href: link({ agent: agent.file, tab: "messages", queue }) }, "Show them"),
     blocked && button("Show message", () => show(main([blocked.uuid]))),
     names("queue retry") && button("Retry", () => act("Retry", main([blocked.uuid]))),
-    maySkip && button("Skip", () => act("Skip", main([blocked.uuid]))),
+    maySkip && button("Skip", () => act("Skip", advice.includes("--notification") ? { ...main([]), filter: { uuids: [], notification: blocked.notification } } : main([blocked.uuid]))),
     names("queue reroute") && button("Reroute", () => act("Reroute", main([]))),
     names("resume") && button("Resume", () => resume(agent, new_stream ? null : (notification ?? blocked?.notification), new_stream)),
   ];

@@ -92,6 +92,7 @@ pub struct MqttSink {
     /// See [`Saved::start`].
     start: Option<Position>,
     repeats_before: Position,
+    has_unsaved_repeats: bool,
     events: VecDeque<Event>,
     threads: usize,
     /// The largest bundle worth trying, where the broker has a limit that it does not state.
@@ -139,6 +140,7 @@ impl MqttSink {
             wanted_identity: identity,
             start: if opening.is_reload { saved.start } else { Some(backlog.next_position()) },
             repeats_before: before.repeats_before,
+            has_unsaved_repeats: false,
             events: VecDeque::new(),
             threads: 0,
             bundle_limit: usize::MAX,
@@ -350,7 +352,7 @@ impl MqttSink {
         self.events.push_back(Event::Lost(ended));
         match (doubt, self.start) {
             // At a start it may be the queue that is out of date, and the broker's retained messages that are newer.
-            (Doubt::Changed, Some(start)) => self.repeats_before = start,
+            (Doubt::Changed, Some(start)) => self.expect_repeats(start),
             (Doubt::Changed, None) => self.resend_last_values(backlog),
             _ => {}
         }
@@ -471,11 +473,11 @@ impl Sink for MqttSink {
     }
 
     fn has_changes(&self) -> bool {
-        self.session.has_changed()
+        self.session.has_changed() || self.has_unsaved_repeats
     }
 
     fn take_changes(&mut self, backlog: &Backlog, changes: &mut Vec<Change>) {
-        if self.session.take_change() {
+        if self.session.take_change() | std::mem::take(&mut self.has_unsaved_repeats) {
             changes.push(Change::Session(self.name.clone(), Some(self.save())));
         }
         self.retained.take_changes(&self.name, backlog.stored() == 0, changes);
@@ -565,6 +567,11 @@ impl Sink for MqttSink {
 
     fn repeats_before(&self) -> Position {
         self.repeats_before
+    }
+
+    fn expect_repeats(&mut self, before: Position) {
+        self.repeats_before = self.repeats_before.max(before);
+        self.has_unsaved_repeats = true;
     }
 
     fn clearance(&self, id: TransferId) -> Clearance {

@@ -92,3 +92,28 @@ fn resume_says_what_still_holds_delivery() {
     bench.agent.ask("pause").ok();
     assert_says(&bench.agent.ask("resume").ok(), &["the agent is not running"]);
 }
+
+#[test]
+fn a_name_that_neither_the_file_nor_the_queue_knows_is_refused() {
+    let bench = Bench::offline("");
+    let mut agent = bench.agent.start();
+    bench.give(2, "good", ("main", 2));
+    for (command, nearest) in [
+        ("queue skip --notification rwo", "row"),
+        ("queue delete --destination mse", "mes"),
+        ("queue list --notification Row", "row"),
+        ("queue export --source bnech", "bench"),
+        ("pause rwo", "row"),
+    ] {
+        let ran = bench.agent.ask(command);
+        assert!(ran.status == 1 && ran.err.contains(&format!("did you mean `{nearest}`?")), "{ran:?}");
+    }
+    bench.agent.ask("queue list --queue suspended --source bench").ok();
+    bench.agent.ask("queue skip --notification $damaged").ok();
+
+    agent.terminate();
+    bench.agent.edit("notifications.row", "notifications.renamed");
+    bench.agent.ask("queue list --queue failed --notification row").ok();
+    assert_says(&bench.agent.ask("queue delete --notification row").ok(), &["Deleted 2 messages."]);
+    assert_eq!(bench.agent.ask("queue delete --notification row").status, 1);
+}

@@ -58,7 +58,8 @@ fn a_destroyed_message_blocks_in_its_place_while_recording_goes_on() {
     broker.restart();
     let (subscriber, agent) = (broker.subscribe("plant/#"), line.agent.start());
     agent.wait_for_log("The damaged file is kept as");
-    line.wait_for_block("destroyed the message");
+    let blocked = line.wait_for_block("destroyed the message");
+    assert!(text(&blocked["advice"]).contains(" --notification '$damaged'`"), "{blocked}");
     line.count(1);
     line.wait_for_queues(&[("main", 4)]);
     assert!(line.agent.ask("queue retry").err.contains("can only be skipped or deleted"));
@@ -67,7 +68,7 @@ fn a_destroyed_message_blocks_in_its_place_while_recording_goes_on() {
     let gap = &line.agent.ask("queue history --json").json_lines()[0];
     assert!(text(&gap["what"]).starts_with("gap: the queue was damaged") && gap["count"] == 1, "{gap}");
 
-    line.agent.ask("queue skip").ok();
+    line.agent.ask("queue skip --notification $damaged").ok();
     line.agent.wait_until_drained();
     assert_eq!(numbers(&subscriber.wait_for(5), "/seq"), [1, 2, 4, 5, 6]);
 }

@@ -124,7 +124,7 @@ fn two_agents_with_one_client_id_both_say_so() {
     let lines = [Line::new(&broker.url(), &file), Line::new(&broker.url(), &file)];
     let agents = lines.each_ref().map(Line::start);
     for (line, agent) in lines.iter().zip(&agents) {
-        agent.wait_for_log("another client may be using the client id twin");
+        agent.wait_for_log("another client may be using the client id twin: give each its own `client_id`");
         line.agent
             .wait_for_status("the problem", |status| status["destinations"][0]["problem"].to_string().contains("twin"));
     }

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use super::broker::copy;
 use super::line::{EXAMPLE_CONSUMER, receive, rows, subscribed, wait_for_lines};
+use crate::acts::assert_says;
 use crate::delivery::{IN_ORDER, Line, numbers, with_destination_keys};
 use crate::support::{Mosquitto, Process, python, wait_until};
 
@@ -225,4 +227,67 @@ fn status_names_the_topic_that_the_consumer_does_not_confirm() {
     let blocked = plant.line.wait_for_block("the consumer answers, but does not confirm the topic plant/extra");
     assert!(blocked["advice"].as_str().unwrap().starts_with("subscribe the consumer"), "{blocked}");
     agent.wait_for_log("does not confirm the topic plant/extra");
+}
+
+#[test]
+fn a_new_stream_is_announced_and_its_repeats_are_marked_across_a_restart() {
+    let plant = Plant::new(Consumer::Receive, "", "");
+    let _consumer = plant.consume();
+    plant.deliver(1, 1);
+    plant.queue(3);
+    plant.copy("line.state", "backup");
+    plant.deliver(1, 5);
+    plant.copy("backup", "line.state");
+    let mut agent = plant.line.start();
+    plant.line.agent.ask("resume").ok();
+    plant.line.wait_for_block("the stream is halted");
+    agent.terminate();
+    let said = plant.line.agent.ask("resume --new-stream").ok();
+    let _agent = plant.line.start();
+    plant.line.agent.wait_until_drained();
+    let stored = plant.stored();
+    assert_eq!(numbers(&stored[6..9], "/data/n"), [2, 3, 4]);
+    assert!(!numbers(&stored[6..9], "/redelivery_count").contains(&0), "{stored:?}");
+    assert_says(&said, &["started 1 new stream", "may repeat"]);
+    assert!(!said.contains("was not paused"), "{said}");
+    assert_says(&plant.line.agent.ask("resume --new-stream").ok(), &["no stream was halted"]);
+}
+
+#[test]
+fn skip_and_delete_tell_of_what_was_already_sent_and_its_repeat_is_marked() {
+    let plant = Plant::new(Consumer::Receive, "", "");
+    let (listener, _agent) = (plant.broker.subscribe("plant/part"), plant.line.start());
+    plant.line.count(2);
+    listener.wait_for(3);
+    plant.line.agent.ask("pause").ok();
+    plant.line.count(2);
+    let first = plant.line.agent.list("main")[0]["uuid"].take();
+    for (act, sent) in
+        [(format!("delete {}", first.as_str().unwrap()), "1 message"), ("skip --all".into(), "2 messages")]
+    {
+        let said = plant.line.agent.ask(&format!("queue {act}")).ok();
+        let warning = format!("Already sent: {sent}, which may still reach the consumer.");
+        assert_eq!(said.matches(&warning).count(), 2, "the preview and the report must both warn:\n{said}");
+    }
+    let _consumer = plant.consume();
+    plant.line.agent.ask("queue resubmit --all").ok();
+    plant.line.agent.ask("resume").ok();
+    plant.line.agent.wait_until_drained();
+    assert_eq!(numbers(&plant.stored(), "/data/n"), [1, 2, 3, 4]);
+    assert_eq!(numbers(&plant.stored(), "/redelivery_count"), [1, 1, 0, 0]);
+}
+
+#[test]
+fn the_wait_for_a_receipt_grows_while_none_comes() {
+    let plant = Plant::new(Consumer::Receive, "", "");
+    plant.line.agent.edit("'10m'", "'200ms'");
+    let (listener, start) = (plant.broker.subscribe("plant/part"), Instant::now());
+    let _agent = plant.line.start();
+    listener.wait_for(5);
+    // Load can only lengthen this.
+    assert!(start.elapsed() >= Duration::from_millis(200) * (1 + 4 + 8 + 8), "{:?}", start.elapsed());
+    let blocked = plant.line.wait_for_block("no receipt has come");
+    assert_says(blocked["advice"].as_str().unwrap(), &["`receipt_timeout`"]);
+    let _consumer = plant.consume();
+    plant.line.agent.wait_until_drained();
 }
