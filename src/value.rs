@@ -19,7 +19,7 @@ pub enum Value {
     Bool(bool),
     /// Wide enough for every `i64` and every `u64`.
     Int(i128),
-    /// Kept apart from `Float` so that it prints in its own shortest form.
+    /// PendingDocument apart from `Float` so that it prints in its own shortest form.
     F32(f32),
     Float(f64),
     /// A document's number that a float would round, as JSON text. It is passed on whole, and computes as a float.

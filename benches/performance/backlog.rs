@@ -1,10 +1,10 @@
 //! Gives a stopped agent a backlog, as an outage would have.
 
-use plantpost::agent::Desk;
+use plantpost::agent::JobCoordinator;
 use plantpost::clock::Now;
 use plantpost::config;
 use plantpost::message::{DEFAULT_PRIORITY, Form, Message, Qos, Route, new_uuid};
-use plantpost::queue::{Access, Folder};
+use plantpost::queue::{Access, StateDir};
 
 use crate::bare::PAYLOAD;
 use crate::support::Agent;
@@ -29,11 +29,11 @@ pub fn fill(agent: &Agent, count: usize) {
 /// `group` gives each `n` an EOIO group, with a notification of the same name.
 pub fn fill_groups(agent: &Agent, count: usize, group: impl Fn(usize) -> Option<usize>) {
     let settings = config::load(&agent.file()).unwrap().settings;
-    let folder = Folder::create(&settings.state_dir).unwrap();
+    let folder = StateDir::create(&settings.state_dir).unwrap();
     folder.create_queue().unwrap();
     let (mut store, saved) = folder.open_queue(Access::Write).unwrap();
     let (now, mut random) = (Now::read(), fastrand::Rng::new());
-    let mut desk = Desk::new(settings.name.clone(), Some(&settings), saved, 1, now);
+    let mut jobs = JobCoordinator::new(settings.name.clone(), Some(&settings), saved, 1, now);
     let mut model = Message {
         uuid: new_uuid(now.wall, &mut random),
         notification: "part".into(),
@@ -55,10 +55,10 @@ pub fn fill_groups(agent: &Agent, count: usize, group: impl Fn(usize) -> Option<
             message.notification = format!("g{group}").into();
             message.route.eoio = Some(message.notification.clone());
         }
-        desk.backlog.enqueue(message);
+        jobs.backlog.enqueue(message);
         if (n + 1) % BATCH == 0 || n + 1 == count {
-            let done = store.run(desk.begin_job()).unwrap();
-            desk.finish_job(done);
+            let done = store.run(jobs.begin_job()).unwrap();
+            jobs.finish_job(done);
         }
     }
 }

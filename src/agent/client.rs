@@ -10,7 +10,7 @@ use super::control::SOCKET;
 use super::stopped::Stopped;
 use super::{Reply, Request, Settings, Tapped};
 use crate::clock::Now;
-use crate::queue::{Access, Error, Folder, Salvaged};
+use crate::queue::{Access, Error, Salvaged, StateDir};
 
 /// How long to wait for a lock, or for an agent that is repairing its queue.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -23,12 +23,14 @@ pub enum AskError {
     /// A change was asked for, and may have been made or may yet be.
     #[error("the outcome is not known: {0}. Once the agent answers, `plantpost queue history` shows what it did")]
     OutcomeUnknown(String),
+    #[error("the agent gave an unexpected answer")]
+    UnexpectedAnswer,
 }
 
 enum Way {
     Socket(BufReader<UnixStream>),
     /// The folder holds the lock.
-    Queue(Box<Stopped>, Access, #[expect(dead_code)] Option<Folder>),
+    Queue(Box<Stopped>, Access, #[expect(dead_code)] Option<StateDir>),
 }
 
 /// Why a request that was sent has no reply.
@@ -87,11 +89,7 @@ impl<'a> Client<'a> {
         self.way = None;
     }
 
-    pub fn ask(&mut self, request: &Request) -> Result<Reply, String> {
-        self.try_ask(request).map_err(|error| error.to_string())
-    }
-
-    pub fn try_ask(&mut self, request: &Request) -> Result<Reply, AskError> {
+    pub fn ask(&mut self, request: &Request) -> Result<Reply, AskError> {
         let access = if request.changes_nothing() { Access::Read } else { Access::Write };
         let started = Instant::now();
         loop {
@@ -133,14 +131,16 @@ impl<'a> Client<'a> {
     }
 
     /// Ends when the agent stops.
-    pub fn tap(&mut self) -> Result<impl Iterator<Item = Tapped> + use<>, String> {
+    pub fn tap(&mut self) -> Result<impl Iterator<Item = Tapped> + use<>, AskError> {
         if let Err(cause) = self.connect(Access::Read) {
-            return Err(self.explain(&cause));
+            return Err(AskError::NotDone(self.explain(&cause)));
         }
-        let Some(Way::Socket(mut stream)) = self.way.take() else { return Err("the agent is not running".into()) };
+        let Some(Way::Socket(mut stream)) = self.way.take() else {
+            return Err(AskError::NotDone("the agent is not running".into()));
+        };
         send(&mut stream, &Request::Tap)
             .and_then(|()| stream.get_ref().set_read_timeout(None))
-            .map_err(|cause| cause.to_string())?;
+            .map_err(|cause| AskError::NotDone(cause.to_string()))?;
         Ok(stream.lines().map_while(|line| serde_json::from_str(&line.ok()?).ok()))
     }
 
@@ -155,9 +155,9 @@ impl<'a> Client<'a> {
         let stopped = |queue, folder| {
             Way::Queue(Box::new(Stopped::new(&self.name, queue, (self.load)().as_deref(), access)), access, folder)
         };
-        let folder = match Folder::open(&self.state_dir) {
+        let folder = match StateDir::open(&self.state_dir) {
             Err(cause) if cause.kind() == ErrorKind::NotFound && access == Access::Read => {
-                return Ok(stopped(Folder::no_queue()?, None));
+                return Ok(stopped(StateDir::no_queue()?, None));
             }
             opened => opened?,
         };
@@ -176,7 +176,7 @@ impl<'a> Client<'a> {
     }
 
     fn open_remains(&mut self) -> Result<Salvaged, Error> {
-        let folder = Folder::open(&self.state_dir)?;
+        let folder = StateDir::open(&self.state_dir)?;
         if !folder.try_lock(Access::Read)? {
             return Err(io::Error::other("another process is using it").into());
         }

@@ -12,10 +12,10 @@ use tokio::sync::broadcast::{self, error::RecvError};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
-use super::desk::Asker;
+use super::jobs::Asker;
 use super::tap::{Sample, Shared};
 use super::{Reply, Request, Tapped};
-use crate::queue::Folder;
+use crate::queue::StateDir;
 
 pub const SOCKET: &str = "control.sock";
 const MOST_CLIENTS: usize = 64;
@@ -41,7 +41,7 @@ pub enum Input {
 }
 
 /// Call it only while holding the folder's lock.
-pub fn listen(folder: &Folder) -> io::Result<UnixListener> {
+pub fn listen(folder: &StateDir) -> io::Result<UnixListener> {
     let path = folder.short_path(SOCKET);
     _ = std::fs::remove_file(&path);
     let listener = UnixListener::bind(&path)?;

@@ -12,7 +12,7 @@ use tracing::{error, info};
 
 use super::pace::Pace;
 use super::tap::{Sample, Tap};
-use super::{Desk, Settings, SourceStatus, State, Status};
+use super::{JobCoordinator, Settings, SourceStatus, State, Status};
 use crate::backlog::{Backlog, Lanes};
 use crate::catalog::SourceIndex;
 use crate::change::Ticket;
@@ -21,7 +21,7 @@ use crate::delivery::{self, Author, ClaimHorizon, Stranded};
 use crate::event::Acknowledge;
 use crate::inbox::{Work, Worked};
 use crate::notification::{Intake, Notifier};
-use crate::queue::{Change, Done, Job, Room, Saved};
+use crate::queue::{Change, Done, Job, Saved, SpaceLevel};
 use crate::sink::{ResourceMonitor, Sink};
 use crate::source::Report;
 use crate::value::Quality;
@@ -56,12 +56,12 @@ enum Need {
 }
 
 pub struct Core {
-    pub desk: Desk,
+    pub jobs: JobCoordinator,
     pub tap: Tap,
     settings: Arc<Settings>,
     notifier: Notifier,
     held: VecDeque<(Ticket, Held)>,
-    room: Room,
+    room: SpaceLevel,
     /// While room is short, the firings that were missed before that.
     gap: Option<u64>,
     missed_before_reload: u64,
@@ -78,17 +78,17 @@ impl Core {
     pub fn new(settings: Arc<Settings>, mut saved: Saved, seed: u64, now: Now) -> Result<Self, Stranded> {
         let mut seeds = fastrand::Rng::with_seed(seed);
         let notifier = Notifier::new(settings.rules.clone(), std::mem::take(&mut saved.triggers), seeds.u64(..), now);
-        let mut desk = Desk::new(settings.name.clone(), Some(&settings), saved, seeds.u64(..), now);
-        Stranded::check(&settings.delivery, &desk.backlog)?;
-        desk.delivery.start(&mut desk.backlog);
+        let mut jobs = JobCoordinator::new(settings.name.clone(), Some(&settings), saved, seeds.u64(..), now);
+        Stranded::check(&settings.delivery, &jobs.backlog)?;
+        jobs.delivery.start(&mut jobs.backlog);
         Ok(Self {
-            desk,
+            jobs,
             tap: Tap::default(),
             pace: Pace::new(settings.commit_interval, now.mono),
             settings,
             notifier,
             held: VecDeque::new(),
-            room: Room::Enough,
+            room: SpaceLevel::Enough,
             gap: None,
             missed_before_reload: 0,
             commit_due: None,
@@ -99,35 +99,35 @@ impl Core {
     }
 
     pub fn backlog(&mut self) -> &mut Backlog {
-        &mut self.desk.backlog
+        &mut self.jobs.backlog
     }
 
     /// One for each destination, in the order of the settings.
     pub fn sinks(&mut self) -> impl Iterator<Item = &mut (dyn Sink + 'static)> {
-        self.desk.delivery.sinks()
+        self.jobs.delivery.sinks()
     }
 
     /// Whether a destination that is connected still owes an answer, or is owed one.
     pub fn has_open_transfers(&self) -> bool {
-        self.desk.delivery.has_open_transfers(&self.desk.backlog)
+        self.jobs.delivery.has_open_transfers(&self.jobs.backlog)
     }
 
     /// A resource monitor that is due to run, and its destination's name.
     pub fn poll_monitor(&mut self) -> Option<(Arc<str>, ResourceMonitor)> {
-        self.desk.delivery.poll_monitor(&self.desk.backlog)
+        self.jobs.delivery.poll_monitor(&self.jobs.backlog)
     }
 
     pub fn handle_monitor(&mut self, destination: &str, is_available: bool) {
-        self.desk.delivery.handle_monitor(destination, is_available, &mut self.desk.backlog);
+        self.jobs.delivery.handle_monitor(destination, is_available, &mut self.jobs.backlog);
     }
 
     /// After a job has failed, pass these to [`Core::distrust`] of the next core.
     pub fn unrecorded_losses(&self) -> Vec<Arc<str>> {
-        self.desk.delivery.unrecorded_losses(&self.desk.backlog)
+        self.jobs.delivery.unrecorded_losses(&self.jobs.backlog)
     }
 
     pub fn distrust(&mut self, destination: &str) {
-        self.desk.delivery.distrust(destination, &mut self.desk.backlog);
+        self.jobs.delivery.distrust(destination, &mut self.jobs.backlog);
     }
 
     /// The current values, cheaply. They are put into words elsewhere.
@@ -151,14 +151,14 @@ impl Core {
     }
 
     pub fn takes_reports(&self) -> bool {
-        self.desk.backlog.uncommitted() < MOST_UNCOMMITTED
+        self.jobs.backlog.uncommitted() < MOST_UNCOMMITTED
             && self.held.len() < MOST_HELD
             && self.phase != Phase::Reloading
     }
 
     /// False while the queue is full.
     pub fn is_accepting(&self) -> bool {
-        self.room != Room::Full
+        self.room != SpaceLevel::Full
     }
 
     pub fn handle_report(&mut self, source: SourceIndex, report: Report) {
@@ -169,19 +169,19 @@ impl Core {
                 self.notifier.handle_event(source, &event, self.now);
             }
             Report::Offer(offer) => self.notifier.handle_offer(source, &offer, self.now),
-            Report::Documents(handover) => self.desk.inbox.hand_over(name, handover, &mut self.desk.backlog),
-            Report::Barrier(barrier) => self.desk.inbox.add_barrier(name, barrier),
+            Report::Documents(handover) => self.jobs.inbox.hand_over(name, handover, &mut self.jobs.backlog),
+            Report::Barrier(barrier) => self.jobs.inbox.add_barrier(name, barrier),
         }
         self.collect();
     }
 
     /// The next step of a pipeline. Another thread carries it out, for [`Core::handle_worked`].
     pub fn poll_work(&mut self) -> Option<Work> {
-        self.desk.inbox.poll_work(&self.desk.backlog)
+        self.jobs.inbox.poll_work(&self.jobs.backlog)
     }
 
     pub fn handle_worked(&mut self, worked: Worked) {
-        self.desk.inbox.handle_worked(worked, &mut self.desk.backlog);
+        self.jobs.inbox.handle_worked(worked, &mut self.jobs.backlog);
         self.collect();
     }
 
@@ -191,8 +191,8 @@ impl Core {
             self.notifier.handle_timeout(self.now);
         }
         self.collect();
-        self.desk.delivery.advance(&mut self.desk.backlog);
-        if self.desk.fault().is_some() && self.phase != Phase::Stopping {
+        self.jobs.delivery.advance(&mut self.jobs.backlog);
+        if self.jobs.fault().is_some() && self.phase != Phase::Stopping {
             self.stop();
         }
         self.collect();
@@ -203,18 +203,18 @@ impl Core {
         loop {
             while let Some(message) = self.notifier.poll_message() {
                 self.tap.message(&self.settings.name, &message);
-                self.desk.backlog.enqueue(message);
+                self.jobs.backlog.enqueue(message);
             }
-            self.desk.inbox.add_parts(self.notifier.take_parts(), &mut self.desk.backlog);
-            self.desk.collect(&self.tap);
-            while let Some(barrier) = self.desk.inbox.poll_barrier() {
+            self.jobs.inbox.add_parts(self.notifier.take_parts(), &mut self.jobs.backlog);
+            self.jobs.collect(&self.tap);
+            while let Some(barrier) = self.jobs.inbox.poll_barrier() {
                 self.hold(Held::Barrier(barrier));
             }
             while let Some((source, acknowledge)) = self.notifier.poll_acknowledge() {
                 self.hold(Held::Acknowledge(source, acknowledge));
             }
             self.backlog().measure_room();
-            if self.room == self.desk.backlog.room() || self.phase == Phase::Reloading {
+            if self.room == self.jobs.backlog.room() || self.phase == Phase::Reloading {
                 return;
             }
             self.change_room();
@@ -222,15 +222,15 @@ impl Core {
     }
 
     fn change_room(&mut self) {
-        self.room = self.desk.backlog.room();
-        let cause = if self.desk.backlog.is_disk_short() { "the disk is" } else { "the queue is" };
+        self.room = self.jobs.backlog.room();
+        let cause = if self.jobs.backlog.is_disk_short() { "the disk is" } else { "the queue is" };
         let what = match self.room {
-            Room::Enough => "there is room again, and all events are taken".into(),
-            Room::NearlyFull => format!("{cause} nearly full: only handshakes and priority 9 are taken"),
-            Room::Full => format!("{cause} full: no events are taken"),
+            SpaceLevel::Enough => "there is room again, and all events are taken".into(),
+            SpaceLevel::NearlyFull => format!("{cause} nearly full: only handshakes and priority 9 are taken"),
+            SpaceLevel::Full => format!("{cause} full: no events are taken"),
         };
         let missed = self.missed();
-        if self.room == Room::Enough {
+        if self.room == SpaceLevel::Enough {
             let missed = missed - self.gap.take().unwrap_or(0);
             info!(missed, "{what}");
             self.record_gap(format!("gap ended: {what}"), missed);
@@ -253,17 +253,17 @@ impl Core {
     }
 
     fn hold(&mut self, held: Held) {
-        self.held.push_back((self.desk.backlog.commits().next(), held));
+        self.held.push_back((self.jobs.backlog.commits().next(), held));
     }
 
     fn has_changes(&self) -> bool {
-        self.notifier.has_changes() || self.desk.has_changes()
+        self.notifier.has_changes() || self.jobs.has_changes()
     }
 
     /// The next job for the queue, unless one is under way or there is nothing to do.
     pub fn poll_job(&mut self) -> Option<Job> {
         self.commit_due = None;
-        if self.desk.backlog.commits().is_writing() {
+        if self.jobs.backlog.commits().is_writing() {
             return None;
         }
         let horizon = if self.settings.commit_interval.is_zero() { ClaimHorizon::Near } else { ClaimHorizon::Far };
@@ -272,7 +272,7 @@ impl Core {
         let need = self.need();
         if !self.has_changes() {
             let has_reading = need != Need::None || self.wants_pages(Lanes::wants_pages);
-            return has_reading.then(|| self.desk.begin_job());
+            return has_reading.then(|| self.jobs.begin_job());
         }
         self.commit_due = self.postponement(need);
         if self.commit_due.is_some() {
@@ -282,25 +282,25 @@ impl Core {
             self.claim(horizon);
         }
         self.pace.begin_commit(self.now.mono);
-        let mut job = self.desk.begin_job();
+        let mut job = self.jobs.begin_job();
         job.changes.extend(self.notifier.take_changes().into_iter().map(Change::Trigger));
         Some(job)
     }
 
     fn claim(&mut self, horizon: ClaimHorizon) {
-        self.desk.delivery.claim(horizon, &mut self.desk.backlog);
+        self.jobs.delivery.claim(horizon, &mut self.jobs.backlog);
     }
 
     fn wants_pages(&self, wants: fn(&Lanes) -> bool) -> bool {
-        self.desk.delivery.is_running() && wants(self.desk.backlog.lanes())
+        self.jobs.delivery.is_running() && wants(self.jobs.backlog.lanes())
     }
 
     fn need(&mut self) -> Need {
-        let is_behind = self.wants_pages(Lanes::wants_pages_soon) || self.desk.inbox.is_behind(&self.desk.backlog);
-        if is_behind || !self.takes_reports() || self.desk.is_asked() {
+        let is_behind = self.wants_pages(Lanes::wants_pages_soon) || self.jobs.inbox.is_behind(&self.jobs.backlog);
+        if is_behind || !self.takes_reports() || self.jobs.is_asked() {
             return Need::Urgent;
         }
-        let Desk { inbox, delivery, backlog, .. } = &mut self.desk;
+        let JobCoordinator { inbox, delivery, backlog, .. } = &mut self.jobs;
         if inbox.wants_reading(backlog) || !self.held.is_empty() || delivery.sweep_request(backlog).is_some() {
             return Need::Ordinary;
         }
@@ -309,7 +309,7 @@ impl Core {
 
     /// Until when the changes that there are should wait for more, if at all.
     fn postponement(&mut self, need: Need) -> Option<Instant> {
-        let Desk { delivery, backlog, .. } = &self.desk;
+        let JobCoordinator { delivery, backlog, .. } = &self.jobs;
         let delay = delivery.commit_delay(!self.notifier.has_changes(), backlog).filter(|_| need == Need::None);
         let due = self.pace.due(delay, self.now.mono);
         let may_wait = need != Need::Urgent && self.phase != Phase::Stopping;
@@ -322,14 +322,14 @@ impl Core {
     }
 
     pub fn handle_done(&mut self, done: Done) {
-        self.desk.finish_job(done);
-        self.desk.collect(&self.tap);
+        self.jobs.finish_job(done);
+        self.jobs.collect(&self.tap);
     }
 
     /// The next committed request that a source is to echo. Call it until it returns `None`.
     pub fn poll_acknowledge(&mut self) -> Option<(SourceIndex, Acknowledge)> {
         loop {
-            match self.held.pop_front_if(|(ticket, _)| self.desk.backlog.commits().is_durable(*ticket))?.1 {
+            match self.held.pop_front_if(|(ticket, _)| self.jobs.backlog.commits().is_durable(*ticket))?.1 {
                 Held::Acknowledge(source, acknowledge) => return Some((source, acknowledge)),
                 Held::Barrier(barrier) => _ = barrier.send(()),
             }
@@ -338,8 +338,8 @@ impl Core {
 
     pub fn deadline(&self) -> Option<Instant> {
         let notifier = self.notifier.deadline().filter(|_| self.phase == Phase::Running);
-        let inbox = self.desk.inbox.deadline(&self.desk.backlog);
-        [notifier, self.commit_due, inbox, self.desk.delivery.deadline(&self.desk.backlog)].into_iter().flatten().min()
+        let inbox = self.jobs.inbox.deadline(&self.jobs.backlog);
+        [notifier, self.commit_due, inbox, self.jobs.delivery.deadline(&self.jobs.backlog)].into_iter().flatten().min()
     }
 
     /// Takes no reports until [`Core::finish_reload`].
@@ -354,7 +354,7 @@ impl Core {
     /// Whether the queue should now be loaded for [`Core::finish_reload`], before any further job.
     pub fn is_ready_to_reload(&self) -> bool {
         self.phase == Phase::Reloading
-            && !self.desk.backlog.commits().is_writing()
+            && !self.jobs.backlog.commits().is_writing()
             && !self.notifier.has_changes()
             && self.held.is_empty()
     }
@@ -369,7 +369,7 @@ impl Core {
     ) -> Result<Vec<Option<usize>>, Stranded> {
         self.phase = Phase::Running;
         let triggers = std::mem::take(&mut saved.triggers);
-        let sinks = self.desk.delivery.reload(&settings.delivery, saved, &mut self.desk.backlog)?;
+        let sinks = self.jobs.delivery.reload(&settings.delivery, saved, &mut self.jobs.backlog)?;
         let notifier = Notifier::new(settings.rules.clone(), triggers, self.seeds.u64(..), self.now);
         let old = std::mem::replace(&mut self.notifier, notifier);
         self.missed_before_reload += old.missed();
@@ -377,7 +377,7 @@ impl Core {
         for (source, before) in kept.iter().enumerate().filter_map(|(source, before)| Some((source, (*before)?))) {
             self.notifier.take_over(source, &old, before);
         }
-        self.desk.reload(&settings);
+        self.jobs.reload(&settings);
         self.pace = Pace::new(settings.commit_interval, self.now.mono);
         self.settings = settings;
         Ok(sinks)
@@ -387,8 +387,8 @@ impl Core {
     pub fn stop(&mut self) {
         self.phase = Phase::Stopping;
         self.notifier.save_clocks();
-        self.desk.inbox.stop();
-        self.desk.delivery.stop(&mut self.desk.backlog);
+        self.jobs.inbox.stop();
+        self.jobs.delivery.stop(&mut self.jobs.backlog);
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -397,19 +397,19 @@ impl Core {
 
     /// Whether everything is committed.
     pub fn is_settled(&self) -> bool {
-        let is_busy = self.desk.is_asked() || self.desk.inbox.is_busy(&self.desk.backlog);
-        !self.desk.backlog.commits().is_writing() && !self.has_changes() && !is_busy
+        let is_busy = self.jobs.is_asked() || self.jobs.inbox.is_busy(&self.jobs.backlog);
+        !self.jobs.backlog.commits().is_writing() && !self.has_changes() && !is_busy
     }
 
     /// Adds what has become of their documents.
     pub fn describe_sources(&self, mut sources: Vec<SourceStatus>) -> Vec<SourceStatus> {
-        sources.iter_mut().for_each(|source| self.desk.inbox.describe(&source.name, &mut source.health));
+        sources.iter_mut().for_each(|source| self.jobs.inbox.describe(&source.name, &mut source.health));
         sources
     }
 
     /// The driver adds what it knows of the sources.
     pub fn status(&self) -> Status {
-        let status = self.desk.status();
+        let status = self.jobs.status();
         let state = match status.state {
             State::Stopped if status.delivery.paused => State::Paused,
             State::Stopped => State::Running,
@@ -419,10 +419,10 @@ impl Core {
     }
 }
 
-fn intake(room: Room) -> Intake {
+fn intake(room: SpaceLevel) -> Intake {
     match room {
-        Room::Enough => Intake::All,
-        Room::NearlyFull => Intake::Reserved,
-        Room::Full => Intake::Nothing,
+        SpaceLevel::Enough => Intake::All,
+        SpaceLevel::NearlyFull => Intake::Reserved,
+        SpaceLevel::Full => Intake::Nothing,
     }
 }

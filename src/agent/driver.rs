@@ -18,7 +18,7 @@ use super::{Core, Reply, Request, Settings, Status, monitor, systemd};
 use crate::catalog::SourceIndex;
 use crate::clock::Now;
 use crate::inbox::Worked;
-use crate::queue::{self, Room, Saved, Store, Watch};
+use crate::queue::{self, Saved, SpaceLevel, Store, Watch};
 use crate::sink;
 use crate::source::Report;
 
@@ -153,7 +153,7 @@ impl<'a, 'b> Driver<'a, 'b> {
     }
 
     fn exit(&mut self, now: Instant) -> Option<Exit> {
-        if let Some(reason) = self.core.desk.fault().map(String::from) {
+        if let Some(reason) = self.core.jobs.fault().map(String::from) {
             self.end(Exit::Fault(reason), now);
         }
         let is_over = self.ending.as_ref()?.1 <= now || !self.core.has_open_transfers();
@@ -186,7 +186,7 @@ impl<'a, 'b> Driver<'a, 'b> {
                 _ = asker.send(Reply::Status(self.status().into()));
             }
             Input::Values(asker) => _ = asker.send(self.core.values()),
-            Input::Request(request, asker) => self.core.desk.handle_request(request, asker),
+            Input::Request(request, asker) => self.core.jobs.handle_request(request, asker),
             Input::Tap(asker) => _ = asker.send((self.core.values(), self.core.tap.subscribe())),
             Input::Monitor { destination, available } => self.core.handle_monitor(&destination, available),
             Input::Tick => self.tick(now.mono),
@@ -224,7 +224,7 @@ impl<'a, 'b> Driver<'a, 'b> {
     fn look_at_disk(&mut self) {
         let room = self.host.folder.room();
         self.core.backlog().set_disk(room);
-        if room == Room::Enough {
+        if room == SpaceLevel::Enough {
             _ = self.host.folder.keep_reserve();
         }
         self.compaction_wanted = self.space.wants_compaction(&self.host.folder, room, self.core.backlog().stored());

@@ -20,7 +20,7 @@ use tracing::{error, info};
 use super::control::{self, Input};
 use super::{CommitTimes, Reply, Request, State, Status};
 use crate::http;
-use crate::queue::Room;
+use crate::queue::SpaceLevel;
 use crate::sink::DestinationStatus;
 use crate::source::Health;
 
@@ -161,8 +161,8 @@ impl Page<'_, '_> {
         self.each("queue_messages", "Messages in each queue.", "queue", depths)?;
         self.one("queue_bytes", "What counts towards max_queue_size.", Level(delivery.queue_bytes))?;
         self.one("queue_limit_bytes", "max_queue_size.", Level(delivery.max_queue_size))?;
-        self.one("queue_short_of_room", "1 while some or all events are not taken.", flag(room != Room::Enough))?;
-        self.one("queue_full", "1 while no events are taken.", flag(room == Room::Full))?;
+        self.one("queue_short_of_room", "1 while some or all events are not taken.", flag(room != SpaceLevel::Enough))?;
+        self.one("queue_full", "1 while no events are taken.", flag(room == SpaceLevel::Full))?;
         let oldest = Level(delivery.oldest_seconds.unwrap_or(0));
         self.one("oldest_message_age_seconds", "How long the oldest message has been in the main queue.", oldest)
     }

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::operate::UNEXPECTED;
-use super::{Client, Reply, Request, Settings};
+use super::{AskError, Client, Reply, Request, Settings};
 use crate::delivery::Census;
 use crate::expr::spelling::closest;
 use crate::message::Message;
@@ -38,11 +37,11 @@ pub(super) fn unknown<'a>(kind: &str, name: &str, known: impl IntoIterator<Item 
 
 impl Client<'_> {
     /// Each name must be in the agent file, or on a message in any queue. Without a usable file, all pass.
-    pub fn check_names(&mut self, Filter { notification, destination, .. }: &Filter) -> Result<(), String> {
+    pub fn check_names(&mut self, Filter { notification, destination, .. }: &Filter) -> Result<(), AskError> {
         if notification.is_none() && destination.is_none() {
             return Ok(());
         }
-        let Reply::Names(names) = self.ask(&Request::Names)? else { return Err(UNEXPECTED.into()) };
+        let Reply::Names(names) = self.ask(&Request::Names)? else { return Err(AskError::UnexpectedAnswer) };
         let Some(Names { notifications, destinations }) = names else { return Ok(()) };
         let by_notification = Filter { notification: notification.clone(), ..Filter::default() };
         let by_destination = Filter { destination: destination.clone(), ..Filter::default() };
@@ -53,17 +52,17 @@ impl Client<'_> {
             if let Some(name) = name.as_deref().filter(|name| !known.contains(*name))
                 && !self.has_any(filter)?
             {
-                return Err(unknown(kind, name, &known));
+                return Err(AskError::NotDone(unknown(kind, name, &known)));
             }
         }
         Ok(())
     }
 
-    fn has_any(&mut self, filter: Filter) -> Result<bool, String> {
+    fn has_any(&mut self, filter: Filter) -> Result<bool, AskError> {
         let mut census = Census { filter, ..Census::default() };
         loop {
             let request = Request::Count { census: census.clone().into(), reroute: None };
-            let Reply::Counted { step, .. } = self.ask(&request)? else { return Err(UNEXPECTED.into()) };
+            let Reply::Counted { step, .. } = self.ask(&request)? else { return Err(AskError::UnexpectedAnswer) };
             match step.next {
                 Some(next) if step.runs.is_empty() => {
                     (census.from, census.born_before) = (next, Some(step.born_before))

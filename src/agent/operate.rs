@@ -1,11 +1,9 @@
 //! The operations that the command line and the console share, each made of one request or many.
 
-use super::{Client, Count, Reply, Request, Status, Tapped};
+use super::{AskError, Client, Count, Reply, Request, Status, Tapped};
 use crate::delivery::{Act, Author, Selection, Step};
 use crate::queue::Entry;
 use crate::words;
-
-pub(super) const UNEXPECTED: &str = "the agent gave an unexpected answer";
 
 /// Who asks for a change, and why.
 pub struct Operator {
@@ -26,22 +24,48 @@ impl Operator {
     }
 }
 
+/// Why `resume` cannot say that delivery goes on.
+#[derive(Debug, thiserror::Error)]
+pub enum ResumeError {
+    #[error(transparent)]
+    Ask(#[from] AskError),
+    #[error("the hold on {scope} has ended, but {cause}")]
+    NotSeen { scope: String, cause: AskError },
+    #[error(
+        "{scope} has no hold of its own now, but still waits, because all delivery is paused. \
+         `plantpost resume {agent}` releases every notification; then pause any that must still wait"
+    )]
+    AllPaused { scope: String, agent: String },
+}
+
 impl Client<'_> {
-    pub fn status(&mut self) -> Result<Status, String> {
-        if let Reply::Status(status) = self.ask(&Request::Status)? { Ok(*status) } else { Err(UNEXPECTED.into()) }
+    pub fn status(&mut self) -> Result<Status, AskError> {
+        if let Reply::Status(status) = self.ask(&Request::Status)? {
+            Ok(*status)
+        } else {
+            Err(AskError::UnexpectedAnswer)
+        }
     }
 
-    pub fn values(&mut self) -> Result<Vec<Tapped>, String> {
-        if let Reply::Values(values) = self.ask(&Request::Values)? { Ok(values) } else { Err(UNEXPECTED.into()) }
+    pub fn values(&mut self) -> Result<Vec<Tapped>, AskError> {
+        if let Reply::Values(values) = self.ask(&Request::Values)? {
+            Ok(values)
+        } else {
+            Err(AskError::UnexpectedAnswer)
+        }
     }
 
     /// Oldest first.
-    pub fn history(&mut self) -> Result<Vec<Entry>, String> {
-        if let Reply::History(entries) = self.ask(&Request::History)? { Ok(entries) } else { Err(UNEXPECTED.into()) }
+    pub fn history(&mut self) -> Result<Vec<Entry>, AskError> {
+        if let Reply::History(entries) = self.ask(&Request::History)? {
+            Ok(entries)
+        } else {
+            Err(AskError::UnexpectedAnswer)
+        }
     }
 
     /// Holds one notification's messages, or all.
-    pub fn pause(&mut self, notification: Option<String>, by: &Operator) -> Result<(), String> {
+    pub fn pause(&mut self, notification: Option<String>, by: &Operator) -> Result<(), AskError> {
         let author = by.author(format!("pause {}", scope(notification.as_deref())));
         self.ask(&Request::Pause { notification, author }).map(drop)
     }
@@ -53,7 +77,7 @@ impl Client<'_> {
         new_stream: bool,
         by: &Operator,
         agent: &str,
-    ) -> Result<Vec<String>, String> {
+    ) -> Result<Vec<String>, ResumeError> {
         let (before, scope) = (self.status()?.delivery, scope(notification.as_deref()));
         let was_held = match &notification {
             Some(name) => before.held.contains_key(name.as_str()),
@@ -70,12 +94,9 @@ impl Client<'_> {
             _ => None,
         };
 
-        let after = self.status().map_err(|cause| format!("the hold on {scope} has ended, but {cause}"))?;
+        let after = self.status().map_err(|cause| ResumeError::NotSeen { scope: scope.to_string(), cause })?;
         if after.delivery.paused {
-            return Err(format!(
-                "{scope} has no hold of its own now, but still waits, because all delivery is paused. \
-                 `plantpost resume {agent}` releases every notification; then pause any that must still wait"
-            ));
+            return Err(ResumeError::AllPaused { scope: scope.to_string(), agent: agent.into() });
         }
         let stopped = after.pid.is_none().then(|| "the agent is not running, so nothing goes until it starts".into());
         let blocked = after.delivery.blocked.iter().map(|it| {
@@ -94,7 +115,7 @@ impl Client<'_> {
     }
 
     /// Lists a selection a step at a time, and moves its cursor. `done` marks the last step.
-    pub fn steps(&mut self, selection: &mut Selection) -> impl Iterator<Item = Result<Step, String>> {
+    pub fn steps(&mut self, selection: &mut Selection) -> impl Iterator<Item = Result<Step, AskError>> {
         let (mut met, mut is_over) = (0, false);
         std::iter::from_fn(move || {
             if std::mem::replace(&mut is_over, true) {
@@ -102,7 +123,7 @@ impl Client<'_> {
             }
             let reply = self.ask(&Request::Select(selection.clone().into(), None));
             Some(reply.and_then(|reply| {
-                let Reply::Step(mut step) = reply else { return Err(UNEXPECTED.into()) };
+                let Reply::Step(mut step) = reply else { return Err(AskError::UnexpectedAnswer) };
                 met += step.matched;
                 if step.matched == 0 {
                     // A draining queue loses its first messages between a scan and its step, so reach past them.

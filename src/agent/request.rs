@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Tapped;
 use super::names::Names;
 use crate::delivery::{self, Act, Author, Census, CensusStep, Selection, Step};
-use crate::queue::{Entry, Room};
+use crate::queue::{Entry, SpaceLevel};
 use crate::source::Health;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -103,7 +103,7 @@ pub struct Status {
     /// What was wrong with the agent file at the last reload.
     pub refused_reload: Option<String>,
     pub commits: CommitTimes,
-    pub room: Room,
+    pub room: SpaceLevel,
     /// Firings that were withheld for want of room, since the agent started.
     pub missed: u64,
     #[serde(flatten)]

@@ -1,6 +1,6 @@
 //! Giving unused space back: the queue's to the file system, and the heap's to the kernel.
 
-use crate::queue::{Folder, Room};
+use crate::queue::{SpaceLevel, StateDir};
 
 /// The file is compacted when it is this much more than twice what it needs.
 const WASTE: u64 = 8 << 20;
@@ -13,13 +13,13 @@ pub struct Space {
 
 impl Space {
     /// Compacting takes time in proportion to what is stored, so it waits for a drained queue or a short disk.
-    pub fn wants_compaction(&self, folder: &Folder, disk: Room, stored: u64) -> bool {
-        let is_short = disk != Room::Enough;
+    pub fn wants_compaction(&self, folder: &StateDir, disk: SpaceLevel, stored: u64) -> bool {
+        let is_short = disk != SpaceLevel::Enough;
         let waste = if is_short { WASTE / 8 } else { WASTE };
         (is_short || stored < WASTE) && folder.queue_size() > 2 * (2 * stored + self.overhead) + waste
     }
 
-    pub fn compacted(&mut self, folder: &Folder, stored: u64) {
+    pub fn compacted(&mut self, folder: &StateDir, stored: u64) {
         self.overhead = folder.queue_size().saturating_sub(2 * stored);
     }
 }

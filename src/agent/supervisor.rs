@@ -18,7 +18,7 @@ use super::stopped::Stopped;
 use super::tap::Tap;
 use super::{CommitTimes, Core, Reply, Request, Settings, State, systemd};
 use crate::clock::Now;
-use crate::queue::{self, Access, Folder, Watch};
+use crate::queue::{self, Access, StateDir, Watch};
 use crate::system;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -43,7 +43,7 @@ pub enum Error {
 /// What outlasts a rebuild.
 pub struct Host<'a> {
     pub settings: Arc<Settings>,
-    pub folder: Arc<Folder>,
+    pub folder: Arc<StateDir>,
     pub inputs: mpsc::Receiver<Input>,
     pub sender: mpsc::Sender<Input>,
     pub reload: &'a dyn Fn() -> Result<Settings, String>,
@@ -64,7 +64,7 @@ pub struct Host<'a> {
 pub async fn run(settings: Settings, reload: &dyn Fn() -> Result<Settings, String>) -> Result<(), Error> {
     let state_dir = settings.state_dir.display().to_string();
     let unusable = |cause: io::Error| Error::Other(format!("the state directory {state_dir} cannot be used: {cause}"));
-    let folder = Folder::create(&settings.state_dir).map_err(unusable)?;
+    let folder = StateDir::create(&settings.state_dir).map_err(unusable)?;
     if let Some(pid) = lock(&folder).await.map_err(unusable)? {
         return Err(Error::Other(format!(
             "an agent is already running with the state directory {state_dir}: process {pid}"
@@ -97,7 +97,7 @@ pub async fn run(settings: Settings, reload: &dyn Fn() -> Result<Settings, Strin
 }
 
 /// Waits for a command that holds the lock. Returns the process id of an agent that does.
-async fn lock(folder: &Folder) -> io::Result<Option<i32>> {
+async fn lock(folder: &StateDir) -> io::Result<Option<i32>> {
     for attempt in 0.. {
         if folder.try_lock(Access::Write)? {
             break;
@@ -260,7 +260,7 @@ impl Host<'_> {
 
     fn answer_in_trouble(&self, request: Request, trouble: &str) -> Reply {
         let readable = self.folder.open_queue(Access::Read).ok().filter(|_| request.changes_nothing());
-        let queue = readable.or_else(|| Folder::no_queue().ok().filter(|_| matches!(request, Request::Status)));
+        let queue = readable.or_else(|| StateDir::no_queue().ok().filter(|_| matches!(request, Request::Status)));
         let stopped = queue.map(|queue| Stopped::new(&self.settings.name, queue, Some(&self.settings), Access::Read));
         match stopped.and_then(|mut stopped| stopped.ask(request).ok()) {
             Some(Reply::Status(mut status)) => {

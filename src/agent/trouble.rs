@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{SourceStatus, State, Status};
 use crate::delivery::Blocked;
-use crate::queue::{QueueName, Room};
+use crate::queue::{QueueName, SpaceLevel};
 use crate::sink::DestinationStatus;
 use crate::words;
 
@@ -74,9 +74,11 @@ impl Status {
 
     pub fn lack_of_room(&self) -> Option<&'static str> {
         match self.room {
-            Room::Enough => None,
-            Room::NearlyFull => Some("the queue or its disk is nearly full: only handshakes and priority 9 are taken"),
-            Room::Full => Some("the queue or its disk is full: no events are taken"),
+            SpaceLevel::Enough => None,
+            SpaceLevel::NearlyFull => {
+                Some("the queue or its disk is nearly full: only handshakes and priority 9 are taken")
+            }
+            SpaceLevel::Full => Some("the queue or its disk is full: no events are taken"),
         }
     }
 

@@ -8,7 +8,7 @@ use super::{Backlog, Particulars};
 use crate::document::{Interchange, Note, Part, SetAside, Stage};
 use crate::expr::fields::follow;
 use crate::message::{self, Message, Route};
-use crate::queue::{Age, Change, Kept, Key, LaneId, LaneKind, LaneState, Name, Position, Record, Shelf};
+use crate::queue::{Age, Change, Key, LaneId, LaneKind, LaneState, Name, PendingDocument, Position, Record, SideQueue};
 use crate::value::Value;
 
 /// Why an operator's file cannot stand for a part of a join.
@@ -36,58 +36,66 @@ fn corrected(part: &Part, file: &[u8]) -> Result<Part, BadCorrection> {
 
 impl Backlog {
     /// One source's or join's lane in a side queue, unless it is empty.
-    pub fn shelved(&self, shelf: Shelf, owner: &Arc<str>) -> Option<(LaneId, &LaneState)> {
-        let id = self.lanes.id_of(&LaneKind::Shelved { shelf, notification: owner.clone() })?;
+    pub fn side_lane(&self, side_queue: SideQueue, owner: &Arc<str>) -> Option<(LaneId, &LaneState)> {
+        let id = self.lanes.id_of(&LaneKind::Side { side_queue, notification: owner.clone() })?;
         Some((id, self.lanes.get(id)?.totals())).filter(|(_, totals)| totals.count > 0)
     }
 
     /// The sources or joins that have something in a side queue.
-    pub fn owners(&self, wanted: Shelf) -> BTreeSet<Arc<str>> {
+    pub fn owners(&self, wanted: SideQueue) -> BTreeSet<Arc<str>> {
         let owners = self.lanes.all().filter_map(|(_, lane)| match lane.kind() {
-            LaneKind::Shelved { shelf, notification } if *shelf == wanted => Some(notification.clone()),
+            LaneKind::Side { side_queue, notification } if *side_queue == wanted => Some(notification.clone()),
             _ => None,
         });
         owners.collect()
     }
 
-    pub fn shelf_of(&self, key: Key) -> Option<Shelf> {
-        self.lanes.get(key.lane)?.shelf()
+    pub fn side_queue_of(&self, key: Key) -> Option<SideQueue> {
+        self.lanes.get(key.lane)?.side_queue()
     }
 
     /// Whether a record is on its way through a pipeline, or to a join.
     pub fn is_in_pipeline(&self, key: Key) -> bool {
-        matches!(self.shelf_of(key), Some(Shelf::Batches | Shelf::Resubmitted))
+        matches!(self.side_queue_of(key), Some(SideQueue::Batches | SideQueue::Resubmitted))
     }
 
-    /// A record of `owner`, a source or a join, for [`Self::shelve`].
-    pub fn record(&mut self, owner: &Arc<str>, kept: Kept, reason: Option<&str>) -> Record {
-        let (uuid, time) = match &kept {
-            Kept::SetAside(aside) => (aside.uuid, aside.interchange.time),
-            Kept::Part { part, .. } => (part.uuid, part.time),
-            Kept::Batch(..) => (message::new_uuid(self.wall(), &mut self.random), self.wall()),
+    /// A record of `owner`, a source or a join, for [`Self::put_aside`].
+    pub fn record(&mut self, owner: &Arc<str>, document: PendingDocument, reason: Option<&str>) -> Record {
+        let (uuid, time) = match &document {
+            PendingDocument::SetAside(aside) => (aside.uuid, aside.interchange.time),
+            PendingDocument::Part { part, .. } => (part.uuid, part.time),
+            PendingDocument::Batch(..) => (message::new_uuid(self.wall(), &mut self.random), self.wall()),
         };
         let label = Message::plain(uuid, owner.clone(), time, Route::nowhere(), String::new());
         let record = Record::new(label, self.next_position(), self.age());
-        Record { kept: Some(kept.into()), last_error: reason.map(Into::into), ..record }
+        Record { document: Some(document.into()), last_error: reason.map(Into::into), ..record }
     }
 
     /// Hands a record back to the pipeline or to its join, with the bytes of `file` if there is one.
-    pub fn resubmit(&mut self, key: Key, old: &Record, kept: &Kept, file: Option<&[u8]>) -> Result<(), BadCorrection> {
-        let kept = match (kept, file) {
-            (Kept::SetAside(aside), _) => {
+    pub fn resubmit(
+        &mut self,
+        key: Key,
+        old: &Record,
+        document: &PendingDocument,
+        file: Option<&[u8]>,
+    ) -> Result<(), BadCorrection> {
+        let document = match (document, file) {
+            (PendingDocument::SetAside(aside), _) => {
                 let interchange = aside.interchange.with(file.unwrap_or(&aside.interchange.bytes).into());
                 let interchange = Interchange {
                     vouched_for: aside.failure.stage == Stage::Duplicates,
                     oversize: aside.interchange.oversize.filter(|_| file.is_none()).or(interchange.oversize),
                     ..interchange
                 };
-                Kept::SetAside(SetAside { interchange: interchange.into(), ..aside.clone() })
+                PendingDocument::SetAside(SetAside { interchange: interchange.into(), ..aside.clone() })
             }
-            (Kept::Part { part, .. }, Some(file)) => Kept::Part { part: corrected(part, file)?, used: false },
+            (PendingDocument::Part { part, .. }, Some(file)) => {
+                PendingDocument::Part { part: corrected(part, file)?, used: false }
+            }
             (other, _) => other.clone(),
         };
         self.remove(key, old);
-        self.shelve(Shelf::Resubmitted, Record { kept: Some(kept.into()), ..old.clone() });
+        self.put_aside(SideQueue::Resubmitted, Record { document: Some(document.into()), ..old.clone() });
         Ok(())
     }
 
@@ -130,7 +138,7 @@ impl Backlog {
         record: &Record,
         outcome: &str,
     ) -> Option<Message> {
-        let (particulars, _) = Particulars::of(&record.message.notification, record.kept.as_ref()?, false);
+        let (particulars, _) = Particulars::of(&record.message.notification, record.document.as_ref()?, false);
         let mut data = serde_json::json!(particulars);
         data["uuid"] = record.message.uuid.to_string().into();
         data["outcome"] = outcome.into();

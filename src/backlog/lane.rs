@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::queue::{Age, LaneKind, LaneState, Position, Record, Shelf};
+use crate::queue::{Age, LaneKind, LaneState, Position, Record, SideQueue};
 
 /// Names one of a sink's transfers, while that is open.
 pub type TransferId = u16;
@@ -85,8 +85,8 @@ impl Lane {
         matches!(self.kind(), LaneKind::Resting { .. })
     }
 
-    pub fn shelf(&self) -> Option<Shelf> {
-        if let LaneKind::Shelved { shelf, .. } = self.kind() { Some(*shelf) } else { None }
+    pub fn side_queue(&self) -> Option<SideQueue> {
+        if let LaneKind::Side { side_queue, .. } = self.kind() { Some(*side_queue) } else { None }
     }
 
     pub fn head(&self) -> &BTreeMap<Position, Entry> {

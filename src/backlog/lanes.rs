@@ -256,7 +256,7 @@ impl Lanes {
 
     fn add(&mut self, id: LaneId, totals: LaneState, settings: &Settings) {
         let largest_head = match &totals.kind {
-            LaneKind::Shelved { .. } => None,
+            LaneKind::Side { .. } => None,
             LaneKind::Resting { notification, .. } if settings.policy(notification).bundle.is_none() => {
                 Some(RESTING_HEAD)
             }

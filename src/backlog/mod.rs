@@ -32,7 +32,7 @@ use crate::change::{CommitCounter, Commits};
 use crate::clock::Now;
 use crate::message::{self, Message, Route};
 use crate::queue::{
-    self, Age, Change, Job, Key, LaneId, LaneKind, Ledger, Page, Position, QueueName, Record, Saved, Shelf, Stream,
+    self, Age, Change, Job, Key, LaneId, LaneKind, Ledger, Page, Position, QueueName, Record, Saved, SideQueue, Stream,
     after,
 };
 use clock::QueueClock;
@@ -239,9 +239,9 @@ impl Backlog {
     }
 
     /// Puts a record at the tail of a side queue.
-    pub fn shelve(&mut self, shelf: Shelf, record: Record) -> Key {
-        let row = record.index_row(self.next_position()).filter(|_| shelf == Shelf::Waiting);
-        let key = self.insert(LaneKind::Shelved { shelf, notification: record.message.notification.clone() }, record);
+    pub fn put_aside(&mut self, side_queue: SideQueue, record: Record) -> Key {
+        let row = record.index_row(self.next_position()).filter(|_| side_queue == SideQueue::Waiting);
+        let key = self.insert(LaneKind::Side { side_queue, notification: record.message.notification.clone() }, record);
         self.next_commit.changes.extend(row.map(|row| Change::Index(row, Some(key.lane))));
         key
     }
@@ -293,7 +293,7 @@ impl Backlog {
         if lane.is_eoio() {
             self.streams.leave(&record.message.route);
         }
-        if lane.shelf() == Some(Shelf::Waiting) {
+        if lane.side_queue() == Some(SideQueue::Waiting) {
             self.next_commit.changes.extend(record.index_row(key.position).map(|row| Change::Index(row, None)));
         }
         self.lanes.remove(key, record.size());

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::document::{SetAside, Stage};
-use crate::queue::Kept;
+use crate::queue::PendingDocument;
 
 /// What `queue list` and `queue show` add for a record that is no message.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,9 +34,9 @@ pub struct Particulars {
 
 impl Particulars {
     /// The particulars of a record, and its payload if that is wanted and is text.
-    pub fn of(owner: &Arc<str>, kept: &Kept, with_payload: bool) -> (Particulars, Option<String>) {
-        match kept {
-            Kept::SetAside(SetAside { interchange, failure, .. }) => {
+    pub fn of(owner: &Arc<str>, document: &PendingDocument, with_payload: bool) -> (Particulars, Option<String>) {
+        match document {
+            PendingDocument::SetAside(SetAside { interchange, failure, .. }) => {
                 let bytes = with_payload.then_some(&interchange.bytes);
                 let text = bytes.and_then(|bytes| str::from_utf8(bytes).ok()).map(String::from);
                 let particulars = Particulars {
@@ -53,7 +53,7 @@ impl Particulars {
                 };
                 (particulars, text)
             }
-            Kept::Part { part, .. } => {
+            PendingDocument::Part { part, .. } => {
                 let activation = Some(part.activation.clone()).filter(|text| !text.is_empty());
                 let payload = format!(r#"{{"activation":{},"data":{}}}"#, serde_json::json!(activation), part.data);
                 (
@@ -61,7 +61,7 @@ impl Particulars {
                     with_payload.then_some(payload),
                 )
             }
-            Kept::Batch(..) => (Particulars::default(), None),
+            PendingDocument::Batch(..) => (Particulars::default(), None),
         }
     }
 }

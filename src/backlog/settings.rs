@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::NEVER;
-use crate::queue::{Age, LaneKind, Record, Shelf, after};
+use crate::queue::{Age, LaneKind, Record, SideQueue, after};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -26,18 +26,20 @@ impl Settings {
     pub fn due(&self, lane: &LaneKind, record: &Record) -> Age {
         let policy = self.policy(&record.message.notification);
         match lane {
-            LaneKind::Eoio { .. } | LaneKind::Shelved { shelf: Shelf::InDoubt, .. } => NEVER,
-            LaneKind::Shelved {
-                shelf: Shelf::Suspended | Shelf::Waiting | Shelf::Batches | Shelf::Resubmitted,
+            LaneKind::Eoio { .. } | LaneKind::Side { side_queue: SideQueue::InDoubt, .. } => NEVER,
+            LaneKind::Side {
+                side_queue: SideQueue::Suspended | SideQueue::Waiting | SideQueue::Batches | SideQueue::Resubmitted,
                 ..
             } => NEVER,
             LaneKind::Parallel { .. } | LaneKind::Resting { .. } => after(record.created, policy.lifetime),
-            LaneKind::Shelved { shelf: Shelf::Failed, .. } => {
+            LaneKind::Side { side_queue: SideQueue::Failed, .. } => {
                 self.kept_until(record).min(after(record.entered, policy.resend_failed))
             }
-            LaneKind::Shelved { shelf: Shelf::Skipped, .. } => after(record.entered, policy.keep_failed),
-            LaneKind::Shelved { shelf: Shelf::Expired, .. } => after(record.entered, policy.keep_expired),
-            LaneKind::Shelved { shelf: Shelf::Journal, .. } => after(record.entered, self.journal.unwrap_or_default()),
+            LaneKind::Side { side_queue: SideQueue::Skipped, .. } => after(record.entered, policy.keep_failed),
+            LaneKind::Side { side_queue: SideQueue::Expired, .. } => after(record.entered, policy.keep_expired),
+            LaneKind::Side { side_queue: SideQueue::Journal, .. } => {
+                after(record.entered, self.journal.unwrap_or_default())
+            }
         }
     }
 

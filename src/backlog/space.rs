@@ -1,7 +1,7 @@
 //! How full the queue and its disk are.
 
 use super::Backlog;
-use crate::queue::{Age, QueueName, Room};
+use crate::queue::{Age, QueueName, SpaceLevel};
 
 /// In hundredths of `max_queue_size`. A level ends a little below where it began, so that it does not flutter.
 const JOURNAL_GOES: u64 = 85;
@@ -12,14 +12,14 @@ const MARGIN: u64 = 3;
 const CROWD_OUT_EVERY: Age = 100;
 
 pub struct Space {
-    queue: Room,
-    disk: Room,
+    queue: SpaceLevel,
+    disk: SpaceLevel,
     next_crowding_out: Age,
 }
 
 impl Default for Space {
     fn default() -> Self {
-        Self { queue: Room::Enough, disk: Room::Enough, next_crowding_out: 0 }
+        Self { queue: SpaceLevel::Enough, disk: SpaceLevel::Enough, next_crowding_out: 0 }
     }
 }
 
@@ -29,11 +29,11 @@ impl Backlog {
         self.lanes.bytes() + self.ledger.marked
     }
 
-    pub fn room(&self) -> Room {
+    pub fn room(&self) -> SpaceLevel {
         self.space.queue.min(self.space.disk)
     }
 
-    pub fn set_disk(&mut self, room: Room) {
+    pub fn set_disk(&mut self, room: SpaceLevel) {
         self.space.disk = room;
     }
 
@@ -43,12 +43,12 @@ impl Backlog {
 
     /// Whether work that is under way may go on. It waits for room only while delivery can make some.
     pub fn may_grow(&self) -> bool {
-        self.room() == Room::Enough || (self.space.disk == Room::Enough && self.lanes.is_main_empty())
+        self.room() == SpaceLevel::Enough || (self.space.disk == SpaceLevel::Enough && self.lanes.is_main_empty())
     }
 
     /// Copies of delivered messages are the first to go.
     pub fn has_room_for_journal(&self) -> bool {
-        self.space.disk == Room::Enough && self.stored() <= self.share(JOURNAL_GOES)
+        self.space.disk == SpaceLevel::Enough && self.stored() <= self.share(JOURNAL_GOES)
     }
 
     fn share(&self, hundredths: u64) -> u64 {
@@ -59,10 +59,10 @@ impl Backlog {
     pub fn measure_room(&mut self) {
         let needed = self.stored() - self.lanes.journal_bytes();
         let reaches = |level, at| needed >= self.share(if self.space.queue <= level { at - MARGIN } else { at });
-        self.space.queue = match (reaches(Room::Full, FULL), reaches(Room::NearlyFull, NEARLY_FULL)) {
-            (true, _) => Room::Full,
-            (false, true) => Room::NearlyFull,
-            (false, false) => Room::Enough,
+        self.space.queue = match (reaches(SpaceLevel::Full, FULL), reaches(SpaceLevel::NearlyFull, NEARLY_FULL)) {
+            (true, _) => SpaceLevel::Full,
+            (false, true) => SpaceLevel::NearlyFull,
+            (false, false) => SpaceLevel::Enough,
         };
         if self.lanes.journal_bytes() == 0 || self.has_room_for_journal() {
             return;

@@ -1,14 +1,14 @@
 //! What many lanes cost.
 
 use super::*;
-use crate::queue::{Folder, Store};
+use crate::queue::{StateDir, Store};
 use crate::testing;
 
 struct Rig(Backlog, Store);
 
 impl Rig {
     fn new() -> Self {
-        let (store, mut saved) = Folder::no_queue().unwrap();
+        let (store, mut saved) = StateDir::no_queue().unwrap();
         let settings = Settings { max_queue_size: 4 << 30, journal: None, policies: Default::default() };
         Self(Backlog::new(settings, &mut saved, 1, Now::read()), store)
     }

@@ -77,7 +77,7 @@ fn expiry(text: &str) -> Result<Expiry, &'static str> {
 }
 
 fn filter(text: &str) -> Result<String, String> {
-    mqtt::check_filter(text).map(|()| text.into())
+    mqtt::check_filter(text).map(|()| text.into()).map_err(|bad| bad.to_string())
 }
 
 fn protocol_name(text: &str) -> Result<String, &'static str> {
@@ -92,7 +92,7 @@ pub fn run(args: Args) -> Outcome {
 
 fn settings(args: Args) -> Result<receive::Settings, String> {
     let Args { protocol, client_id, username, ca_file, alpn, .. } = args;
-    let endpoint: mqtt::Endpoint = args.url.parse()?;
+    let endpoint = args.url.parse::<mqtt::Endpoint>().map_err(|bad| bad.to_string())?;
     let tls = Tls { ca_file, identity: args.cert_file.zip(args.key_file), alpn };
     if endpoint.scheme.is_secure() {
         tls.check()?;

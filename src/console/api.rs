@@ -139,7 +139,7 @@ async fn values(State(site): Shared, Json(listing): Json<Listing>) -> Answer {
 /// Newest first.
 async fn history(State(site): Shared, Json(listing): Json<Listing>) -> Answer {
     ask(find(&site, &listing.agent)?, move |agent| {
-        let entries = Vec::from_iter(agent.client()?.history()?.into_iter().rev());
+        let entries = Vec::from_iter(agent.client()?.history().map_err(|cause| cause.to_string())?.into_iter().rev());
         Ok(page(&entries, listing.page, |Entry { time, who, what, count, reason }| {
             json!({ "time": clock::label(*time), "who": who, "what": what, "count": count, "reason": reason })
         }))
@@ -214,13 +214,19 @@ struct Hold {
 
 async fn pause(State(site): Shared, Json(hold): Json<Hold>) -> Answer {
     let by = operator(&hold.reason, true)?;
-    ask(find(&site, &hold.agent)?, move |agent| agent.fresh_client()?.pause(hold.notification, &by)).await
+    ask(find(&site, &hold.agent)?, move |agent| {
+        agent.fresh_client()?.pause(hold.notification, &by).map_err(|cause| cause.to_string())
+    })
+    .await
 }
 
 async fn resume(State(site): Shared, Json(Hold { agent, notification, new_stream, reason }): Json<Hold>) -> Answer {
     let by = operator(&reason, new_stream)?;
     ask(find(&site, &agent)?, move |agent| {
-        agent.fresh_client()?.resume(notification, new_stream, &by, &agent.argument())
+        agent
+            .fresh_client()?
+            .resume(notification, new_stream, &by, &agent.argument())
+            .map_err(|cause| cause.to_string())
     })
     .await
 }

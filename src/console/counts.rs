@@ -73,7 +73,9 @@ impl Wanted {
         };
         // Opening a stopped agent's queue may take longer than the moment, and is not counted.
         let mut first_step = None;
-        client.count(&mut count, |_| first_step.get_or_insert_with(Instant::now).elapsed() < MOMENT)?;
+        client
+            .count(&mut count, |_| first_step.get_or_insert_with(Instant::now).elapsed() < MOMENT)
+            .map_err(|cause| cause.to_string())?;
         let answer = json!({
             "id": id,
             "done": count.request().is_none(),

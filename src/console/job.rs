@@ -68,7 +68,7 @@ fn run(agent: &Watched, count: &mut Count, act: Act) -> Result<Applied, String> 
         |so_far: &Applied| update(agent, |job| (job.looked_at, job.changed) = (so_far.looked_at, so_far.changed));
     let applied = client.apply(count, act, None, show);
     if applied.error.is_none() {
-        agent.note(client.status());
+        agent.note(client.status().map_err(|cause| cause.to_string()));
     }
     Ok(applied)
 }

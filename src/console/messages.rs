@@ -63,7 +63,7 @@ impl Search {
         let mut selection = Selection { most: listed, listed, with_payloads, ..self.which.selection() };
         let (mut found, mut first_step) = (Found::default(), None);
         for step in client.steps(&mut selection) {
-            let step = step?;
+            let step = step.map_err(|cause| cause.to_string())?;
             (found.next, found.until) = ((!step.done).then_some(step.cursor.from), step.cursor.until);
             found.looked_at += step.looked_at;
             let mut listed = step.found.into_iter();

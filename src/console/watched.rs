@@ -14,7 +14,7 @@ use super::job::Job;
 use super::memo::{Memo, Stamp, stamp};
 use crate::agent::{Client, Settings, Status, Tapped, Trouble};
 use crate::config::{self, Location};
-use crate::queue::{Folder, QueueName};
+use crate::queue::{QueueName, StateDir};
 use crate::system::lock;
 
 const EVERY: Duration = Duration::from_secs(1);
@@ -96,7 +96,7 @@ impl Watched {
     }
 
     pub fn values(&self) -> Values {
-        lock(&self.values).get((), || self.client()?.values().map(Arc::new))
+        lock(&self.values).get((), || self.client()?.values().map(Arc::new).map_err(|cause| cause.to_string()))
     }
 
     /// The problems are not passed on, because they quote the file.
@@ -107,10 +107,10 @@ impl Watched {
 
     fn status(&self, stopped: &mut StoppedStatus) -> Result<Status, String> {
         let folder = self.location()?.state_dir;
-        let queue = Folder::open(&folder).ok().and_then(|folder| stamp(&folder.queue_path()));
+        let queue = StateDir::open(&folder).ok().and_then(|folder| stamp(&folder.queue_path()));
         let mut client = self.client()?;
         let (asked, is_running, mut status) = stopped.get([stamp(&self.file), stamp(&folder), queue], || {
-            let status = client.status();
+            let status = client.status().map_err(|cause| cause.to_string());
             (Instant::now(), client.is_running(), status)
         });
         if is_running {

@@ -12,7 +12,7 @@ use super::destinations::Destinations;
 use super::{Selection, Step, receipts};
 use crate::backlog::{Backlog, BadCorrection, State, TransferId};
 use crate::message::{Message, Route};
-use crate::queue::{Entry, Found, Kept, Key, QueueName, Record, Shelf};
+use crate::queue::{Entry, Found, Key, PendingDocument, QueueName, Record, SideQueue};
 
 /// How long a reroute holds back the messages behind one that its destination may hold. Its next try comes sooner.
 const HOLD_BACK: Duration = Duration::from_secs(5);
@@ -140,7 +140,7 @@ impl Acting<'_> {
     pub fn step(mut self, selection: &Selection, found: Found) -> Step {
         let (mut step, records) = selection.begin_step(found, self.backlog);
         let (verb, router, queue) = (self.act.verb, self.context.router, selection.queue);
-        let is_routed = |it: &Record| it.kept.is_some() || router(&it.message).as_ref() == Ok(&it.message.route);
+        let is_routed = |it: &Record| it.document.is_some() || router(&it.message).as_ref() == Ok(&it.message.route);
         let (routed, records): (Vec<_>, Vec<_>) =
             records.into_iter().partition(|(_, it)| verb == Verb::Reroute && is_routed(it));
         step.fates.extend(routed.iter().map(|(_, it)| (it.message.uuid, Fate::Needless)));
@@ -204,11 +204,11 @@ impl Acting<'_> {
         let ActContext { router, file } = self.context;
         match (self.act.verb, queue == QueueName::Main) {
             _ if self.backlog.is_in_pipeline(key) => return Err(Obstacle::InPipeline),
-            (Verb::Resubmit, false) if let Some(kept) = &old.kept => {
-                self.backlog.resubmit(key, &old, kept, file)?;
+            (Verb::Resubmit, false) if let Some(document) = &old.document => {
+                self.backlog.resubmit(key, &old, document, file)?;
                 // A whole interchange may fail again in pieces, each with a new uuid.
-                let origin = match &**kept {
-                    Kept::SetAside(aside) if aside.interchange.lone.is_none() => aside.interchange.id,
+                let origin = match &**document {
+                    PendingDocument::SetAside(aside) if aside.interchange.lone.is_none() => aside.interchange.id,
                     _ => old.message.uuid,
                 };
                 return Ok(Fate::InPipeline { origin });
@@ -218,11 +218,13 @@ impl Acting<'_> {
                 return Err(Obstacle::Destroyed);
             }
             (Verb::Retry, true) => return Ok(self.retry(key, old)),
-            (Verb::Skip, _) if self.backlog.shelf_of(key) == Some(Shelf::Skipped) => return Ok(Fate::Needless),
+            (Verb::Skip, _) if self.backlog.side_queue_of(key) == Some(SideQueue::Skipped) => {
+                return Ok(Fate::Needless);
+            }
             (Verb::Skip, _) => {
                 self.backlog.remove(key, &old);
                 let redeliveries = old.redeliveries + u32::from(was_sent);
-                self.backlog.shelve(Shelf::Skipped, Record { in_doubt: false, redeliveries, ..old });
+                self.backlog.put_aside(SideQueue::Skipped, Record { in_doubt: false, redeliveries, ..old });
             }
             (Verb::Resubmit, false) => {
                 let redeliveries = old.redeliveries + u32::from(queue == QueueName::Journal);

@@ -62,7 +62,7 @@ impl Rerouting {
     /// Documents and parts have no route, so theirs never changes.
     fn of(record: &Record, queue: QueueName, router: Router<'_>) -> Self {
         let old = record.message.route.clone();
-        let new = if record.kept.is_some() { Ok(old.clone()) } else { router(&record.message) };
+        let new = if record.document.is_some() { Ok(old.clone()) } else { router(&record.message) };
         Self { loses_its_place: new.as_ref().is_ok_and(|new| loses_its_place(queue, &old, new)), old, new }
     }
 

@@ -16,7 +16,7 @@ use super::sweeps::Sweeper;
 use crate::backlog::{Backlog, Entry, State, TransferId};
 use crate::change::Ticket;
 use crate::message::Message;
-use crate::queue::{self, Key, Shelf};
+use crate::queue::{self, Key, SideQueue};
 use crate::sink::{self, Batch, Destination, Ended, InDoubt, Opening, Refusal, Sink, Stage, Transfer};
 use crate::words;
 
@@ -145,7 +145,7 @@ impl DestinationState {
             info!(destination, %uuid, "the message that blocked EOIO delivery is delivered");
         }
         if backlog.settings().journal.is_some() && backlog.has_room_for_journal() && !record.message.is_republished() {
-            backlog.shelve(Shelf::Journal, record);
+            backlog.put_aside(SideQueue::Journal, record);
         }
     }
 
@@ -195,7 +195,7 @@ fn hold_in_doubt(key: Key, reason: &str, backlog: &mut Backlog) {
         record.last_error = Some(reason.into());
     });
     if !is_eoio && let Some(record) = backlog.take(key) {
-        backlog.shelve(Shelf::InDoubt, record);
+        backlog.put_aside(SideQueue::InDoubt, record);
     }
 }
 

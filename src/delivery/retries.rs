@@ -10,7 +10,7 @@ use super::destinations::{DestinationState, Destinations};
 use super::holds;
 use crate::backlog::{Backlog, Entry, Lane, NEVER, OnRetryFailure, State, TransferId};
 use crate::message::{Message, Route};
-use crate::queue::{Age, Fault, Key, Position, Record, Shelf, after};
+use crate::queue::{Age, Fault, Key, Position, Record, SideQueue, after};
 use crate::sink::{Ended, Failure, InDoubt, Refusal, Transfer};
 
 /// The least time between looks at the messages of a destination that cannot be reached.
@@ -222,7 +222,7 @@ fn fail(key: Key, backlog: &mut Backlog, all: &Destinations) {
             record.first_failed = Some(backlog.age());
             report(&record, "failed", backlog, all);
         }
-        backlog.shelve(Shelf::Failed, record);
+        backlog.put_aside(SideQueue::Failed, record);
     }
 }
 
@@ -233,7 +233,7 @@ pub fn expire(key: Key, mut record: Record, reason: &str, backlog: &mut Backlog,
     }
     record.last_error = Some(reason.into());
     report(&record, "expired", backlog, all);
-    backlog.shelve(Shelf::Expired, record);
+    backlog.put_aside(SideQueue::Expired, record);
 }
 
 /// Tells the notification's `errors_to` topic, on the message's own destination.

@@ -146,8 +146,8 @@ impl Listed {
     ) -> Self {
         let Message { uuid, notification, time, priority, route, .. } = &*record.message;
         let stamp = Stamp::new(agent, &record.message, backlog);
-        let (particulars, payload) = match &record.kept {
-            Some(kept) => Particulars::of(notification, kept, with_payload),
+        let (particulars, payload) = match &record.document {
+            Some(document) => Particulars::of(notification, document, with_payload),
             None => (Particulars::default(), with_payload.then(|| envelope::text(record, stamp))),
         };
         Self {

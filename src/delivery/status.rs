@@ -10,7 +10,7 @@ use super::destinations::{DestinationState, Destinations};
 use super::receipts::{self, Receipts};
 use super::standstill::Standstills;
 use crate::backlog::{Backlog, Entry, Lane};
-use crate::queue::{Hold, LaneId, Position, QueueName, Room};
+use crate::queue::{Hold, LaneId, Position, QueueName, SpaceLevel};
 use crate::sink::{Admission, Condition, DestinationStatus, Stage};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -97,7 +97,7 @@ impl Survey<'_> {
     }
 
     pub fn condition(&self) -> Condition {
-        if self.backlog.room() != Room::Enough {
+        if self.backlog.room() != SpaceLevel::Enough {
             Condition::Full
         } else if self.blocked().next().is_some() {
             Condition::Blocked

@@ -4,7 +4,7 @@ use super::destinations::Destinations;
 use super::probes::Probes;
 use super::retries;
 use crate::backlog::{Backlog, State};
-use crate::queue::{Age, Key, LaneKind, Page, PageRequest, QueueName, Record, Shelf, after};
+use crate::queue::{Age, Key, LaneKind, Page, PageRequest, QueueName, Record, SideQueue, after};
 
 pub const TOO_OLD: &str = "its `lifetime` ran out";
 const PAGE: u64 = 256 << 10;
@@ -74,7 +74,7 @@ impl Sweeper {
             self.sweep = Some(sweep);
             return;
         }
-        if let LaneKind::Shelved { shelf: Shelf::Failed, notification } = &kind {
+        if let LaneKind::Side { side_queue: SideQueue::Failed, notification } = &kind {
             self.probes.end_sweep(notification);
         }
         if !sweep.is_outdated {
@@ -90,7 +90,7 @@ impl Sweeper {
         let (age, policy) = (backlog.age(), backlog.policy(&record.message.notification));
         // One that is past its time is on its way out, and will not be sent.
         let end = backlog.settings().kept_until(record).min(after(record.created, policy.lifetime));
-        if !matches!(kind, LaneKind::Shelved { shelf: Shelf::Failed, .. }) || end <= age {
+        if !matches!(kind, LaneKind::Side { side_queue: SideQueue::Failed, .. }) || end <= age {
             return None;
         }
         self.probes.hold(record, age, after(age, policy.resend_failed)).map(|next_probe| next_probe.min(end))
@@ -102,7 +102,7 @@ impl Sweeper {
         if record.first_failed.is_none() || !self.probes.pass(record, age) {
             return;
         }
-        let Some((id, _)) = backlog.shelved(Shelf::Failed, &record.message.notification) else { return };
+        let Some((id, _)) = backlog.side_lane(SideQueue::Failed, &record.message.notification) else { return };
         if let Some(sweep) = self.sweep.as_mut().filter(|sweep| sweep.from.lane == id) {
             sweep.is_outdated = true;
         }
@@ -124,14 +124,16 @@ fn has_time_limits(kind: &LaneKind, backlog: &Backlog) -> bool {
 /// Does what is due for a message. Returns false for one that must stay for now.
 fn clear(kind: &LaneKind, key: Key, record: Record, backlog: &mut Backlog, destinations: &mut Destinations) -> bool {
     match kind {
-        LaneKind::Shelved { shelf: Shelf::Failed, .. } if backlog.settings().kept_until(&record) > backlog.age() => {
+        LaneKind::Side { side_queue: SideQueue::Failed, .. }
+            if backlog.settings().kept_until(&record) > backlog.age() =>
+        {
             if !destinations.expect(&record.message) {
                 return false;
             }
             backlog.remove(key, &record);
             backlog.requeue(Record { attempts: 0, ..record });
         }
-        LaneKind::Shelved { .. } => backlog.remove(key, &record),
+        LaneKind::Side { .. } => backlog.remove(key, &record),
         _ if backlog.entry(key).is_some_and(|entry| entry.state() != State::Ready) => return false,
         _ => retries::expire(key, record, TOO_OLD, backlog, destinations),
     }

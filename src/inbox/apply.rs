@@ -1,4 +1,4 @@
-//! Carries out the outcomes of documents: drops duplicates, queues messages, and shelves what failed.
+//! Carries out the outcomes of documents: drops duplicates, queues messages, and puts aside what failed.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use super::Inbox;
 use crate::backlog::Backlog;
 use crate::document::{Made, Outcome, SetAside, Stage};
-use crate::queue::{Age, Kept, Key, Name, PartsRequest, Query, Record, Shelf, after};
+use crate::queue::{Age, Key, Name, PartsRequest, PendingDocument, Query, Record, SideQueue, after};
 
 /// What a lookup found, kept up to date while outcomes are carried out.
 #[derive(Default)]
@@ -135,9 +135,10 @@ impl Inbox {
 
     fn set_aside(&mut self, source: &Arc<str>, aside: SetAside, backlog: &mut Backlog) {
         let (reason, is_in_doubt) = (aside.failure.to_string(), aside.failure.stage == Stage::Duplicates);
-        let record = backlog.record(source, Kept::SetAside(aside), Some(&reason));
-        let (shelf, outcome) = if is_in_doubt { (Shelf::InDoubt, "in-doubt") } else { (Shelf::Suspended, "suspended") };
-        backlog.shelve(shelf, record.clone());
+        let record = backlog.record(source, PendingDocument::SetAside(aside), Some(&reason));
+        let (side_queue, outcome) =
+            if is_in_doubt { (SideQueue::InDoubt, "in-doubt") } else { (SideQueue::Suspended, "suspended") };
+        backlog.put_aside(side_queue, record.clone());
         self.tally(source).in_doubt += u64::from(is_in_doubt);
         self.tally(source).suspended += u64::from(!is_in_doubt);
         self.messages.extend(self.errors_of_source(source).and_then(|to| backlog.tell(to, &record, outcome)));

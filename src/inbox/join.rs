@@ -13,13 +13,13 @@ use super::reading::InHand;
 use crate::backlog::Backlog;
 use crate::document::Part;
 use crate::notification::settings::{Join, JoinKind};
-use crate::queue::{Age, Kept, Key, Name, Query, Record, Shelf, after};
+use crate::queue::{Age, Key, Name, PendingDocument, Query, Record, SideQueue, after};
 
 /// The least time between two looks for expired parts, so that one commit serves many.
 const PAUSE: Age = 250;
 
 fn part_of(record: &Record) -> Option<(&Part, bool)> {
-    if let Kept::Part { part, used } = record.kept.as_deref()? { Some((part, *used)) } else { None }
+    if let PendingDocument::Part { part, used } = record.document.as_deref()? { Some((part, *used)) } else { None }
 }
 
 fn is_used(record: &Record) -> bool {
@@ -64,7 +64,7 @@ impl<'a> Group<'a> {
         let (key, record) = known.parts.get_mut(name)?.front_mut()?;
         let (part, used) = part_of(record).map(|(part, used)| (part.clone(), used))?;
         if !used {
-            record.kept = Some(Kept::Part { part: part.clone(), used: true }.into());
+            record.document = Some(PendingDocument::Part { part: part.clone(), used: true }.into());
             backlog.replace(*key, record.size(), record.clone());
         }
         Some(part)
@@ -122,10 +122,10 @@ impl Inbox {
     fn pair(&mut self, join: &Join, part: Part, known: &mut Known, backlog: &mut Backlog) {
         let (owner, group) = (part.join.clone(), Group::new(&part.join, join, &part.activation));
         let name = Name::parts(&owner, &part.notification, &part.activation);
-        let record = backlog.record(&owner, Kept::Part { part, used: false }, None);
+        let record = backlog.record(&owner, PendingDocument::Part { part, used: false }, None);
         let due = self.expiries.entry(owner).or_insert(Age::MAX);
         *due = group.expiry(&record).min(*due);
-        known.parts.entry(name).or_default().push_back((backlog.shelve(Shelf::Waiting, record.clone()), record));
+        known.parts.entry(name).or_default().push_back((backlog.put_aside(SideQueue::Waiting, record.clone()), record));
         while let Some(parts) = group.complete(known, backlog) {
             self.fire(&parts, known, backlog);
         }
@@ -138,11 +138,11 @@ impl Inbox {
 
     fn suspend(&mut self, source: &Arc<str>, part: Part, reason: &str, backlog: &mut Backlog) {
         let join = part.join.clone();
-        if backlog.shelved(Shelf::Suspended, &join).is_none() {
+        if backlog.side_lane(SideQueue::Suspended, &join).is_none() {
             warn!(%join, notification = %part.notification, "a part is suspended: {reason}");
         }
-        let record = backlog.record(&join, Kept::Part { part, used: false }, Some(reason));
-        backlog.shelve(Shelf::Suspended, record.clone());
+        let record = backlog.record(&join, PendingDocument::Part { part, used: false }, Some(reason));
+        backlog.put_aside(SideQueue::Suspended, record.clone());
         let to = self.errors_of_join(&join, backlog).or_else(|| self.errors_of_source(source));
         self.messages.extend(to.and_then(|to| backlog.tell(to, &record, "suspended")));
     }
@@ -167,7 +167,7 @@ impl Inbox {
                 *activations.entry(part.activation.clone()).or_default() += 1;
             } else {
                 backlog.remove(*key, record);
-                self.shelve_expired(record.clone(), backlog);
+                self.put_aside_expired(record.clone(), backlog);
             }
         }
         self.expiries.insert(name.clone(), due);
@@ -212,14 +212,14 @@ impl Inbox {
                 let parts: Vec<Part> = others.chain([part.clone()]).collect();
                 self.fire(&parts, known, backlog);
             }
-            (_, false) => self.shelve_expired(record, backlog),
+            (_, false) => self.put_aside_expired(record, backlog),
         }
         Some(())
     }
 
-    fn shelve_expired(&mut self, record: Record, backlog: &mut Backlog) {
+    fn put_aside_expired(&mut self, record: Record, backlog: &mut Backlog) {
         let record = Record { last_error: Some("its join was not complete within `expire_after`".into()), ..record };
-        backlog.shelve(Shelf::Expired, record.clone());
+        backlog.put_aside(SideQueue::Expired, record.clone());
         let to = self.errors_of_join(&record.message.notification, backlog);
         self.messages.extend(to.and_then(|to| backlog.tell(to, &record, "expired")));
     }

@@ -14,7 +14,7 @@ use crate::clock::Backoff;
 use crate::document::{Failure, Interchange, Note, Outcome, SetAside, Stage};
 use crate::pipeline::resolver::{self, Ask};
 use crate::pipeline::{Progress, Run};
-use crate::queue::{Age, Key, Position, Record, Room, Shelf, after};
+use crate::queue::{Age, Key, Position, Record, SideQueue, SpaceLevel, after};
 use crate::source::{Handover, Recalled};
 
 /// With this much waiting to be committed, the pipeline waits too.
@@ -101,7 +101,7 @@ impl Line {
     fn may_go(&self, backlog: &Backlog, stopping: bool) -> bool {
         let Some(Item::Interchange(interchange, _, resubmitted)) = self.items.front() else { return false };
         let is_begun = !matches!(self.running, Running::No) || resubmitted.is_some();
-        let has_room = if is_begun { backlog.may_grow() } else { backlog.room() == Room::Enough };
+        let has_room = if is_begun { backlog.may_grow() } else { backlog.room() == SpaceLevel::Enough };
         let is_brief = interchange.bytes.len() <= SMALL && self.stall.is_none();
         has_room && (is_brief || !stopping) && self.retry_at().is_none_or(|at| at <= backlog.age())
     }
@@ -221,7 +221,8 @@ impl Inbox {
         if let Some(born) = born {
             backlog.unsealed_mut().remove(&(source.clone(), born));
         }
-        if backlog.shelved(Shelf::Batches, source).is_none() && self.lookup(source, outcomes.iter(), backlog).is_none()
+        if backlog.side_lane(SideQueue::Batches, source).is_none()
+            && self.lookup(source, outcomes.iter(), backlog).is_none()
         {
             self.apply_alone(source, outcomes, backlog);
         } else {

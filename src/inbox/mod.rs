@@ -31,7 +31,7 @@ use crate::document::{Made, Outcome, Part};
 use crate::message::Message;
 use crate::notification::{Maker, Rules};
 use crate::pipeline::Pipeline;
-use crate::queue::{Age, Kept, Position, Record, Shelf};
+use crate::queue::{Age, PendingDocument, Position, Record, SideQueue};
 use crate::source::{Health, Tally};
 use line::Line;
 use reading::{Asked, InHand, MarkSweep};
@@ -104,9 +104,9 @@ impl Inbox {
 
     /// Finds the lanes that hold work. Call it after an operator's act too.
     pub fn survey(&mut self, backlog: &Backlog) {
-        self.batched = backlog.owners(Shelf::Batches);
-        self.resubmitted = backlog.owners(Shelf::Resubmitted);
-        self.expiries = backlog.owners(Shelf::Waiting).into_iter().map(|join| (join, 0)).collect();
+        self.batched = backlog.owners(SideQueue::Batches);
+        self.resubmitted = backlog.owners(SideQueue::Resubmitted);
+        self.expiries = backlog.owners(SideQueue::Waiting).into_iter().map(|join| (join, 0)).collect();
     }
 
     /// Begins no more work than a clean stop can wait for.
@@ -125,8 +125,8 @@ impl Inbox {
     /// `born` is the position of the first batch of the same attempt at the same interchange.
     fn store(&mut self, owner: &Arc<str>, outcomes: Vec<Outcome>, born: Position, backlog: &mut Backlog) {
         let size = outcomes.iter().map(Outcome::size).sum::<usize>() as u64;
-        let record = backlog.record(owner, Kept::Batch(size, outcomes), None);
-        backlog.shelve(Shelf::Batches, Record { born, ..record });
+        let record = backlog.record(owner, PendingDocument::Batch(size, outcomes), None);
+        backlog.put_aside(SideQueue::Batches, Record { born, ..record });
         self.batched.insert(owner.clone());
     }
 

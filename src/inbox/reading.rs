@@ -8,7 +8,7 @@ use super::apply::Known;
 use super::line::{Item, MOST_UNCOMMITTED};
 use crate::backlog::Backlog;
 use crate::document::Outcome;
-use crate::queue::{Age, Answer, Kept, Key, Name, OldMarks, Page, PageRequest, Query, Record, Shelf};
+use crate::queue::{Age, Answer, Key, Name, OldMarks, Page, PageRequest, PendingDocument, Query, Record, SideQueue};
 use crate::source::Recalled;
 
 const PAGE: u64 = 256 << 10;
@@ -19,8 +19,8 @@ pub(super) enum Asked {
     /// What is in hand needs a lookup.
     Lookup,
     Notes(Arc<str>),
-    /// The start of one owner's lane on a shelf.
-    Page(Shelf, Arc<str>),
+    /// The start of one owner's lane on a side queue.
+    Page(SideQueue, Arc<str>),
     OldMarks,
 }
 
@@ -60,8 +60,8 @@ impl MarkSweep {
 }
 
 fn outcomes(records: &[(Key, Record)]) -> impl Iterator<Item = &Outcome> {
-    records.iter().flat_map(|(_, record)| match record.kept.as_deref() {
-        Some(Kept::Batch(_, outcomes)) => &outcomes[..],
+    records.iter().flat_map(|(_, record)| match record.document.as_deref() {
+        Some(PendingDocument::Batch(_, outcomes)) => &outcomes[..],
         _ => &[],
     })
 }
@@ -73,7 +73,7 @@ impl Inbox {
 
     /// Whether so much is batched that it should not wait for `commit_interval`.
     pub fn is_behind(&self, backlog: &Backlog) -> bool {
-        let is_long = |owner| backlog.shelved(Shelf::Batches, owner).is_some_and(|(_, lane)| lane.bytes > PAGE);
+        let is_long = |owner| backlog.side_lane(SideQueue::Batches, owner).is_some_and(|(_, lane)| lane.bytes > PAGE);
         (self.batched.iter().any(is_long) && self.wants_reading(backlog))
             || (backlog.uncommitted() >= MOST_UNCOMMITTED && self.is_busy(backlog))
     }
@@ -83,20 +83,21 @@ impl Inbox {
         let recalls = self.lines.iter().filter(|(_, line)| matches!(line.items.front(), Some(Item::Recall(_))));
         let batched = self.batched.iter().filter(|owner| {
             let staged = self.lines.get(*owner).and_then(|line| line.staged).map_or(0, |(_, count)| count);
-            backlog.shelved(Shelf::Batches, owner).is_some_and(|(_, lane)| lane.count > staged) && backlog.may_grow()
+            backlog.side_lane(SideQueue::Batches, owner).is_some_and(|(_, lane)| lane.count > staged)
+                && backlog.may_grow()
         });
         let resubmitted = self.resubmitted.iter().filter(|owner| {
             self.lines.get(*owner).is_none_or(|line| !line.has_resubmitted())
-                && backlog.shelved(Shelf::Resubmitted, owner).is_some()
+                && backlog.side_lane(SideQueue::Resubmitted, owner).is_some()
         });
         let expired = self.expiries.iter().filter(move |(_, due)| **due <= age).map(|(join, _)| join);
-        let expired = expired.filter(|join| backlog.shelved(Shelf::Waiting, join).is_some());
-        let page = |shelf| move |owner: &Arc<str>| Asked::Page(shelf, owner.clone());
+        let expired = expired.filter(|join| backlog.side_lane(SideQueue::Waiting, join).is_some());
+        let page = |side_queue| move |owner: &Arc<str>| Asked::Page(side_queue, owner.clone());
         (self.in_hand.iter().map(|_| Asked::Lookup))
             .chain(recalls.map(|(source, _)| Asked::Notes(source.clone())))
-            .chain(batched.map(page(Shelf::Batches)))
-            .chain(resubmitted.map(page(Shelf::Resubmitted)))
-            .chain(expired.map(page(Shelf::Waiting)))
+            .chain(batched.map(page(SideQueue::Batches)))
+            .chain(resubmitted.map(page(SideQueue::Resubmitted)))
+            .chain(expired.map(page(SideQueue::Waiting)))
             .chain((self.marks.due <= age && backlog.has_marks()).then_some(Asked::OldMarks))
             .take_while(|_| !self.stopping)
     }
@@ -112,8 +113,8 @@ impl Inbox {
             (Asked::Lookup, Some(InHand::Expired(join, activations))) => self.expiry_lookup(join, activations),
             (Asked::Lookup, None) => return None,
             (Asked::Notes(source), _) => Query::Notes(source.clone()),
-            (Asked::Page(shelf, owner), _) => Query::Page(PageRequest {
-                from: Key { lane: backlog.shelved(*shelf, owner)?.0, position: 0 },
+            (Asked::Page(side_queue, owner), _) => Query::Page(PageRequest {
+                from: Key { lane: backlog.side_lane(*side_queue, owner)?.0, position: 0 },
                 bytes: PAGE,
             }),
             (Asked::OldMarks, _) => Query::OldMarks(backlog.age(), self.marks.from.clone()),
@@ -134,11 +135,11 @@ impl Inbox {
                 None => {}
             },
             (Some(Asked::Notes(source)), Answer::Notes(notes)) => self.recall(&source, notes, backlog),
-            (Some(Asked::Page(shelf, owner)), Answer::Page(Page { lane, records })) => {
+            (Some(Asked::Page(side_queue, owner)), Answer::Page(Page { lane, records })) => {
                 let records = records.into_iter().map(|(position, record)| (Key { lane, position }, record)).collect();
-                match shelf {
-                    Shelf::Batches => self.take_batches(owner, records, backlog),
-                    Shelf::Resubmitted => self.take_resubmitted(&owner, records, backlog),
+                match side_queue {
+                    SideQueue::Batches => self.take_batches(owner, records, backlog),
+                    SideQueue::Resubmitted => self.take_resubmitted(&owner, records, backlog),
                     _ => self.find_expired(owner, &records, backlog),
                 }
             }
@@ -163,7 +164,8 @@ impl Inbox {
         let is_void = |(_, record): &(Key, Record)| backlog.unsealed().contains(&(owner.clone(), record.born));
         let (void, sealed): (Vec<_>, Vec<_>) = records.into_iter().partition(is_void);
         void.iter().for_each(|(key, record)| backlog.remove(*key, record));
-        let is_all = backlog.shelved(Shelf::Batches, &owner).is_none_or(|(_, lane)| lane.count == sealed.len() as u64);
+        let is_all =
+            backlog.side_lane(SideQueue::Batches, &owner).is_none_or(|(_, lane)| lane.count == sealed.len() as u64);
         let is_gone = |(source, born): &(Arc<str>, u64)| *source == owner && (is_all || *born < last);
         if backlog.unsealed().iter().any(is_gone) {
             backlog.unsealed_mut().retain(|attempt| !is_gone(attempt));
@@ -179,7 +181,7 @@ impl Inbox {
         let mut all = Vec::new();
         for (key, record) in records {
             backlog.remove(key, &record);
-            if let Some(Kept::Batch(_, outcomes)) = record.kept.map(Arc::unwrap_or_clone) {
+            if let Some(PendingDocument::Batch(_, outcomes)) = record.document.map(Arc::unwrap_or_clone) {
                 all.extend(outcomes);
             }
         }
@@ -189,15 +191,15 @@ impl Inbox {
     fn take_resubmitted(&mut self, owner: &Arc<str>, records: Vec<(Key, Record)>, backlog: &mut Backlog) {
         let (mut items, mut parts) = (Vec::new(), Vec::new());
         for (key, record) in records {
-            match record.kept.as_deref() {
-                Some(Kept::SetAside(aside)) if self.plan.sources.contains_key(owner) => {
+            match record.document.as_deref() {
+                Some(PendingDocument::SetAside(aside)) if self.plan.sources.contains_key(owner) => {
                     items.push(Item::Interchange(aside.interchange.clone(), Vec::new(), Some((key, record).into())));
                     continue;
                 }
-                Some(Kept::Part { part, .. }) => parts.push(part.clone()),
+                Some(PendingDocument::Part { part, .. }) => parts.push(part.clone()),
                 _ => {
                     let last_error = Some("no enabled notification takes this source's documents".into());
-                    backlog.shelve(Shelf::Suspended, Record { last_error, ..record.clone() });
+                    backlog.put_aside(SideQueue::Suspended, Record { last_error, ..record.clone() });
                 }
             }
             backlog.remove(key, &record);

@@ -5,7 +5,7 @@ use crate::backlog::{self, Backlog};
 use crate::clock::Now;
 use crate::document::{Interchange, Part};
 use crate::notification::case::{Documents, Feed, Passed};
-use crate::queue::{Change, Error, Folder, Job, Reading, Store};
+use crate::queue::{Change, Error, Job, Reading, StateDir, Store};
 use crate::source::Handover;
 
 pub struct Rehearsal {
@@ -17,7 +17,7 @@ pub struct Rehearsal {
 
 impl Rehearsal {
     pub fn new(plan: Plan, settings: backlog::Settings, now: Now) -> Result<Self, Error> {
-        let (store, mut saved) = Folder::no_queue()?;
+        let (store, mut saved) = StateDir::no_queue()?;
         let backlog = Backlog::new(settings, &mut saved, 0, now);
         Ok(Self { inbox: Inbox::new(plan, &backlog, 0, 0), backlog, store, fed: 0 })
     }

@@ -139,12 +139,28 @@ pub fn write_publish(
     .map_err(Refusal::permanent)
 }
 
+/// Why what the broker sent cannot be read.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum BadPacket {
+    /// In the words of the library's decoder.
+    #[error("{0}")]
+    Undecodable(String),
+    #[error("an acknowledgement has no packet id")]
+    NoPacketId,
+    #[error("a PUBLISH is malformed")]
+    Publish,
+    #[error("unexpected packet of type {0}")]
+    Unexpected(u8),
+    #[error("it has {0} bytes")]
+    TooLarge(usize),
+}
+
 /// Takes one whole packet from the front of `input`, if there is one.
-pub fn read(protocol: Protocol, input: &mut BytesMut) -> Result<Option<Incoming>, String> {
+pub fn read(protocol: Protocol, input: &mut BytesMut) -> Result<Option<Incoming>, BadPacket> {
     let header = match v5::check(input.iter(), None) {
         Ok(header) => header,
         Err(new::Error::InsufficientBytes(_)) => return Ok(None),
-        Err(cause) => return Err(cause.to_string()),
+        Err(cause) => return Err(BadPacket::Undecodable(cause.to_string())),
     };
     let frame = input.split_to(header.frame_length()).freeze();
     let length_bytes = 1 + frame[1..].iter().take_while(|&&byte| byte >= 0x80).count();
@@ -153,7 +169,7 @@ pub fn read(protocol: Protocol, input: &mut BytesMut) -> Result<Option<Incoming>
         [high, low, ref rest @ ..] => {
             Ok(Incoming::Ack { kind, id: u16::from_be_bytes([high, low]), reason: read_reason(rest) })
         }
-        _ => Err("an acknowledgement has no packet id".to_owned()),
+        _ => Err(BadPacket::NoPacketId),
     };
     match (frame[0] >> 4, protocol, body) {
         (2, _, &[_, 1..=255, ..]) => Ok(Incoming::Rejected(read_reason(&body[1..]))),
@@ -161,8 +177,7 @@ pub fn read(protocol: Protocol, input: &mut BytesMut) -> Result<Option<Incoming>
             Ok(Incoming::Accepted { session_present: flags == 1, limits: Limits::V311 })
         }
         (2, Protocol::V5, _) => read_connack(header, frame),
-        (3, ..) => input::read_publish(protocol, frame[0], frame.slice(1 + length_bytes..))
-            .ok_or_else(|| "a PUBLISH is malformed".into()),
+        (3, ..) => input::read_publish(protocol, frame[0], frame.slice(1 + length_bytes..)).ok_or(BadPacket::Publish),
         (4, ..) => ack(Ack::PubAck),
         (5, ..) => ack(Ack::PubRec),
         (6, ..) => ack(Ack::PubRel),
@@ -173,7 +188,7 @@ pub fn read(protocol: Protocol, input: &mut BytesMut) -> Result<Option<Incoming>
         }
         (13, ..) => Ok(Incoming::PingResp),
         (14, ..) => Ok(Incoming::Disconnect(read_reason(body))),
-        (kind, ..) => Err(format!("unexpected packet of type {kind}")),
+        (kind, ..) => Err(BadPacket::Unexpected(kind)),
     }
     .map(Some)
 }
@@ -184,8 +199,8 @@ fn read_reason(bytes: &[u8]) -> Reason {
     Reason::new(code, input::reason_string(properties).as_deref())
 }
 
-fn read_connack(header: v5::FixedHeader, frame: Bytes) -> Result<Incoming, String> {
-    let packet = v5::ConnAck::read(header, frame).map_err(|cause| cause.to_string())?;
+fn read_connack(header: v5::FixedHeader, frame: Bytes) -> Result<Incoming, BadPacket> {
+    let packet = v5::ConnAck::read(header, frame).map_err(|cause| BadPacket::Undecodable(cause.to_string()))?;
     let unstated = Limits::UNSTATED;
     let limits = packet.properties.map_or(unstated, |stated| Limits {
         window: stated.receive_max.map_or(unstated.window, |most| most.max(1).into()),
@@ -207,7 +222,7 @@ mod tests {
     use super::*;
     use crate::mqtt::Arrival;
 
-    fn read_all(protocol: Protocol, bytes: &[u8], chunk: usize) -> Result<Vec<Incoming>, String> {
+    fn read_all(protocol: Protocol, bytes: &[u8], chunk: usize) -> Result<Vec<Incoming>, BadPacket> {
         let (mut input, mut packets) = (BytesMut::new(), Vec::new());
         for chunk in bytes.chunks(chunk) {
             input.put_slice(chunk);

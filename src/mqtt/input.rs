@@ -33,7 +33,7 @@ impl Input {
     }
 
     /// The next packet, once its last byte has come.
-    pub fn read(&mut self, protocol: Protocol) -> Result<Option<Incoming>, String> {
+    pub fn read(&mut self, protocol: Protocol) -> Result<Option<Incoming>, codec::BadPacket> {
         if self.skipping.is_none() && self.buffer.len() >= HEAD {
             self.skipping = self.too_large()?;
         }
@@ -44,12 +44,12 @@ impl Input {
         Ok(self.skipping.take_if(|(_, left)| *left == 0).map(|(arrival, _)| Incoming::Publish(arrival)))
     }
 
-    fn too_large(&self) -> Result<Option<(Box<Arrival>, usize)>, String> {
+    fn too_large(&self) -> Result<Option<(Box<Arrival>, usize)>, codec::BadPacket> {
         let (first, mut rest) = (self.buffer[0], &self.buffer[1..]);
         let Some(length) = variable(&mut rest).filter(|length| *length > LARGEST_PACKET) else { return Ok(None) };
         let size = self.buffer.len() - rest.len() + length;
         let arrival = read_head(first, &mut rest).filter(|_| first >> 4 == 3);
-        let arrival = arrival.ok_or_else(|| format!("it has {size} bytes"))?;
+        let arrival = arrival.ok_or(codec::BadPacket::TooLarge(size))?;
         Ok(Some((Arrival { oversize: Some(size as u64), ..arrival }.into(), size)))
     }
 }

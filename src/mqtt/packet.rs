@@ -35,10 +35,11 @@ impl Publish {
 
     /// Finds what would make a broker drop the connection.
     pub(super) fn check(&self, limits: &Limits) -> Result<(), Refusal> {
-        check_topic(&self.topic).map_err(Refusal::permanent)?;
+        let refusal = |bad: BadText| Refusal::permanent(bad.to_string());
+        check_topic(&self.topic).map_err(refusal)?;
         let properties = self.properties.iter().map(|(name, value)| (name.as_str(), value));
         let mut texts = properties.chain(self.content_type.iter().map(|value| ("content_type", value)));
-        texts.try_for_each(|(name, value)| check_string(name, value)).map_err(Refusal::permanent)?;
+        texts.try_for_each(|(name, value)| check_string(name, value)).map_err(refusal)?;
         if self.qos > limits.qos {
             return Err(Refusal::no_such_qos(limits.qos as u8));
         }
@@ -49,21 +50,36 @@ impl Publish {
     }
 }
 
+/// Why MQTT does not allow a topic, a topic filter or another text.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum BadText {
+    #[error("its topic is empty")]
+    EmptyTopic,
+    #[error("its topic holds a wildcard, `+` or `#`")]
+    WildcardInTopic,
+    #[error("`+` and `#` must each be a whole level of a topic filter, and `#` the last")]
+    MisplacedWildcard,
+    #[error("its {name} has {length} bytes, and MQTT allows {LONGEST_STRING}")]
+    TooLong { name: String, length: usize },
+    #[error("its {name} holds U+{:04X}, which MQTT does not allow", u32::from(*character))]
+    Forbidden { name: String, character: char },
+}
+
 /// Whether a message may be published to `topic`.
-fn check_topic(topic: &str) -> Result<(), String> {
+fn check_topic(topic: &str) -> Result<(), BadText> {
     if topic.is_empty() {
-        return Err("its topic is empty".into());
+        return Err(BadText::EmptyTopic);
     }
     if topic.contains(['+', '#']) {
-        return Err("its topic holds a wildcard, `+` or `#`".into());
+        return Err(BadText::WildcardInTopic);
     }
     check_string("topic", topic)
 }
 
 /// Whether a client may subscribe to `filter`.
-pub fn check_filter(filter: &str) -> Result<(), String> {
+pub fn check_filter(filter: &str) -> Result<(), BadText> {
     if !rumqttc::valid_filter(filter) {
-        return Err("`+` and `#` must each be a whole level of a topic filter, and `#` the last".into());
+        return Err(BadText::MisplacedWildcard);
     }
     check_string("topic filter", filter)
 }
@@ -82,12 +98,12 @@ pub fn topic_matches(topic: &str, filter: &str) -> bool {
     levels.next().is_none()
 }
 
-fn check_string(name: &str, text: &str) -> Result<(), String> {
+fn check_string(name: &str, text: &str) -> Result<(), BadText> {
     if text.len() > LONGEST_STRING {
-        return Err(format!("its {name} has {} bytes, and MQTT allows {LONGEST_STRING}", text.len()));
+        return Err(BadText::TooLong { name: name.into(), length: text.len() });
     }
     match text.chars().find(|&c| is_forbidden(c)) {
-        Some(c) => Err(format!("its {name} holds U+{:04X}, which MQTT does not allow", u32::from(c))),
+        Some(character) => Err(BadText::Forbidden { name: name.into(), character }),
         None => Ok(()),
     }
 }

@@ -49,7 +49,7 @@ pub enum Stage {
 pub struct Exchange<T> {
     pub qos: Qos,
     /// What the owner sends in it. `None` once disowned.
-    pub cargo: Option<T>,
+    pub content: Option<T>,
     stage: Stage,
     /// The commit that its next packet waits for.
     ticket: Ticket,
@@ -66,8 +66,8 @@ pub struct Exchange<T> {
 }
 
 impl<T> Exchange<T> {
-    fn new(qos: Qos, cargo: Option<T>, stage: Stage, ticket: Ticket, copies: u32) -> Self {
-        Self { qos, cargo, stage, ticket, copies, marker: None, is_repeatable: false, ping: 0, is_unheard: false }
+    fn new(qos: Qos, content: Option<T>, stage: Stage, ticket: Ticket, copies: u32) -> Self {
+        Self { qos, content, stage, ticket, copies, marker: None, is_repeatable: false, ping: 0, is_unheard: false }
     }
 
     pub fn stage(&self) -> Stage {
@@ -181,9 +181,9 @@ impl<T> Session<T> {
     }
 
     /// Puts back an exchange from disk. Call it in queue order.
-    pub fn restore(&mut self, id: PacketId, qos: Qos, accepted: bool, cargo: Option<T>) {
+    pub fn restore(&mut self, id: PacketId, qos: Qos, accepted: bool, content: Option<T>) {
         let stage = if accepted { Stage::Accepted } else { Stage::Claimed };
-        self.exchanges.insert(id, Exchange::new(qos, cargo, stage, Ticket::default(), 1));
+        self.exchanges.insert(id, Exchange::new(qos, content, stage, Ticket::default(), 1));
         if accepted {
             self.accepted.push_back(id);
             self.on_the_wire += 1;
@@ -252,11 +252,11 @@ impl<T> Session<T> {
     /// An exchange that has not been disowned.
     pub fn exchange(&self, id: PacketId) -> Option<(&Exchange<T>, &T)> {
         let exchange = self.exchanges.get(&id)?;
-        Some((exchange, exchange.cargo.as_ref()?))
+        Some((exchange, exchange.content.as_ref()?))
     }
 
-    pub fn cargo_mut(&mut self, id: PacketId) -> Option<&mut T> {
-        self.exchanges.get_mut(&id)?.cargo.as_mut()
+    pub fn content_mut(&mut self, id: PacketId) -> Option<&mut T> {
+        self.exchanges.get_mut(&id)?.content.as_mut()
     }
 
     /// How many exchanges may be on the wire. Zero while not connected.
@@ -303,7 +303,7 @@ impl<T> Session<T> {
         self.window() > 0 && self.exchanges.len() < MOST_EXCHANGES
     }
 
-    pub fn claim(&mut self, qos: Qos, cargo: T) -> PacketId {
+    pub fn claim(&mut self, qos: Qos, content: T) -> PacketId {
         loop {
             self.last_id = self.last_id % (codec::MARKER_IDS.start - 1) + 1;
             if !self.exchanges.contains_key(&self.last_id) {
@@ -311,7 +311,7 @@ impl<T> Session<T> {
             }
         }
         let ticket = self.change();
-        self.exchanges.insert(self.last_id, Exchange::new(qos, Some(cargo), Stage::Claimed, ticket, 0));
+        self.exchanges.insert(self.last_id, Exchange::new(qos, Some(content), Stage::Claimed, ticket, 0));
         self.last_id
     }
 
@@ -353,18 +353,18 @@ impl<T> Session<T> {
         }
     }
 
-    /// Ends a `Claimed` exchange and returns its cargo. If the broker may hold a copy, the id stays
+    /// Ends a `Claimed` exchange and returns its content. If the broker may hold a copy, the id stays
     /// in use until a PUBREL has cleared it, or that copy would swallow a later message.
     pub fn disown(&mut self, id: PacketId) -> Option<T> {
         let exchange = self.exchanges.get_mut(&id).filter(|exchange| exchange.stage == Stage::Claimed)?;
-        let cargo = exchange.cargo.take();
+        let content = exchange.content.take();
         if exchange.may_have_left() && exchange.qos == Qos::ExactlyOnce {
             self.on_the_wire += 1;
             self.accept(id);
         } else {
             self.end(id);
         }
-        cargo
+        content
     }
 
     /// Ends every exchange, because the broker no longer has them.
@@ -523,8 +523,8 @@ impl<T> Session<T> {
 
     fn finish(&mut self, id: PacketId) {
         let is_unheard = self.exchanges.get(&id).is_some_and(|exchange| exchange.is_unheard);
-        let cargo = self.end(id);
-        self.complete.extend(cargo.map(if is_unheard { Event::Unheard } else { Event::Complete }));
+        let content = self.end(id);
+        self.complete.extend(content.map(if is_unheard { Event::Unheard } else { Event::Complete }));
     }
 
     fn handle_arrival(&mut self, arrival: Arrival) -> Option<Event<T>> {
@@ -583,7 +583,7 @@ impl<T> Session<T> {
         let exchange = self.exchanges.remove(&id)?;
         self.on_the_wire -= usize::from(exchange.stage != Stage::Claimed);
         self.changed = true;
-        exchange.cargo
+        exchange.content
     }
 
     /// Sends the PUBRELs and acknowledgements whose commit is durable.

@@ -88,23 +88,36 @@ pub struct Endpoint {
     pub resource: Secret,
 }
 
-/// The errors never repeat the URL, which may hold a password.
-impl std::str::FromStr for Endpoint {
-    type Err = String;
+const FORM: &str = "write mqtt://HOST:PORT, or mqtts://, ws:// or wss://";
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        const FORM: &str = "write mqtt://HOST:PORT, or mqtts://, ws:// or wss://";
-        let url = url::Url::parse(text).map_err(|cause| format!("not a URL ({cause}); {FORM}"))?;
+/// These never repeat the URL, which may hold a password.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum BadUrl {
+    #[error("not a URL ({0}); {FORM}")]
+    Malformed(#[from] url::ParseError),
+    #[error("not a broker's URL; {FORM}")]
+    NoBroker,
+    #[error("a URL may not hold a user or a password; set `username` and `password`")]
+    HoldsLogin,
+    #[error("only a ws:// or wss:// URL has a path; topics are set apart from it")]
+    HoldsPath,
+}
+
+impl std::str::FromStr for Endpoint {
+    type Err = BadUrl;
+
+    fn from_str(text: &str) -> Result<Self, BadUrl> {
+        let url = url::Url::parse(text)?;
         let known = Scheme::ALL.iter().find(|(_, name, _)| *name == url.scheme());
         let (Some(&(scheme, _, port)), Some(host)) = (known, url.host_str()) else {
-            return Err(format!("not a broker's URL; {FORM}"));
+            return Err(BadUrl::NoBroker);
         };
         if !url.username().is_empty() || url.password().is_some() {
-            return Err("a URL may not hold a user or a password; set `username` and `password`".into());
+            return Err(BadUrl::HoldsLogin);
         }
         let resource = &url[url::Position::BeforePath..url::Position::AfterQuery];
         if !scheme.is_websocket() && resource.len() > 1 {
-            return Err("only a ws:// or wss:// URL has a path; topics are set apart from it".into());
+            return Err(BadUrl::HoldsPath);
         }
         Ok(Self { scheme, host: host.into(), port: url.port().unwrap_or(port), resource: Secret::new(resource) })
     }

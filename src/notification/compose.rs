@@ -19,7 +19,7 @@ use crate::expr::{Expr, Unknown};
 use crate::message::{DEFAULT_PRIORITY, Form, Message, Route, new_uuid};
 use crate::value::Value;
 
-/// Room for this many messages is kept. The first event may make one for every tag, and that memory goes back.
+/// SpaceLevel for this many messages is kept. The first event may make one for every tag, and that memory goes back.
 pub const SPARE: usize = 2048;
 
 pub struct Composer {

@@ -4,11 +4,10 @@
 //! again and read afresh, because that commit may have reached the disk all the same.
 
 mod change;
+mod documents;
 mod error;
-mod folder;
 mod format;
 mod groups;
-mod kept;
 mod load;
 mod open;
 mod record;
@@ -17,20 +16,21 @@ mod salvage;
 mod scan;
 mod staged;
 mod state;
+mod state_dir;
 mod storage;
 mod store;
 mod watch;
 mod write;
 
 pub use change::{Change, Done, Job, Page, PageRequest, Reading};
+pub use documents::{Answer, Name, OldMarks, PartsRequest, PendingDocument, Query};
 pub use error::{Damage, Error};
-pub use folder::{Access, Folder, Room};
 pub use groups::{Groups, Run};
-pub use kept::{Answer, Kept, Name, OldMarks, PartsRequest, Query};
-pub use record::{Age, Key, LaneId, LaneKind, Position, QueueName, Record, Shelf, after};
+pub use record::{Age, Key, LaneId, LaneKind, Position, QueueName, Record, SideQueue, after};
 pub use salvage::{Salvaged, salvage};
 pub use scan::{Filter, Found, Scan};
 pub use state::{Entry, Fault, Hold, LaneState, Ledger, Saved, SavedExchange, SavedSession, Stream, Witnesses};
+pub use state_dir::{Access, SpaceLevel, StateDir};
 pub use storage::File;
 pub use store::Store;
 pub use watch::{Displacement, Rescued, Watch};

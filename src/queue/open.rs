@@ -10,19 +10,19 @@ use redb::backends::FileBackend;
 use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate};
 use rustix::io::Errno;
 
-use super::folder::private;
 use super::staged::Staged;
-use super::{Access, Error, File, Folder, Salvaged, Saved, Store, Watch, salvage};
+use super::state_dir::private;
+use super::{Access, Error, File, Salvaged, Saved, StateDir, Store, Watch, salvage};
 use crate::system;
 
-/// Room for 1,024 small commits.
+/// SpaceLevel for 1,024 small commits.
 const LOG_SIZE: u64 = 4 << 20;
 
 fn on_disk(file: fs::File) -> File {
     File::new(FileBackend::new(file))
 }
 
-impl Folder {
+impl StateDir {
     /// Makes an empty queue if there is none. It gets its name only once it is whole.
     pub fn create_queue(&self) -> Result<(), Error> {
         if fs::exists(self.queue_path())? {

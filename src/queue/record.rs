@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Kept, Name};
+use super::{Name, PendingDocument};
 use crate::message::Message;
 
 /// Rises with everything that is put into any lane, so it orders the whole queue.
@@ -44,7 +44,7 @@ pub struct Record {
     pub in_doubt: bool,
     pub last_error: Option<Arc<str>>,
     /// What it holds if it is no message yet. Then `message` only labels it, with a source or join as `notification`.
-    pub kept: Option<Arc<Kept>>,
+    pub document: Option<Arc<PendingDocument>>,
 }
 
 impl Record {
@@ -63,13 +63,13 @@ impl Record {
             redeliveries: 0,
             in_doubt: false,
             last_error: None,
-            kept: None,
+            document: None,
         }
     }
 
     /// The key by which a part of a join is looked up, while it waits at this position.
     pub fn index_row(&self, position: Position) -> Option<Name> {
-        let Kept::Part { part, .. } = self.kept.as_deref()? else { return None };
+        let PendingDocument::Part { part, .. } = self.document.as_deref()? else { return None };
         Some(Name::parts(&part.join, &part.notification, &part.activation).at(self.created, position))
     }
 
@@ -78,8 +78,8 @@ impl Record {
         let Message { notification, route, content, fields, variables, .. } = &*self.message;
         let fields = fields.iter().map(|(name, json)| name.len() + json.len());
         let pairs: usize = fields.chain(variables.iter().map(|(name, text)| name.len() + text.len())).sum();
-        let kept = self.kept.as_ref().map_or(0, |kept| kept.size());
-        kept + (Self::OVERHEAD + notification.len() + route.topic.len() + content.len() + pairs) as u64
+        let document = self.document.as_ref().map_or(0, |document| document.size());
+        document + (Self::OVERHEAD + notification.len() + route.topic.len() + content.len() + pairs) as u64
     }
 }
 
@@ -99,14 +99,14 @@ pub enum LaneKind {
         notification: Arc<str>,
     },
     /// Out of the main queue. One notification's messages share their time limits, so they fall due in order.
-    Shelved {
-        shelf: Shelf,
+    Side {
+        side_queue: SideQueue,
         notification: Arc<str>,
     },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Shelf {
+pub enum SideQueue {
     Failed,
     /// In the failed queue by an operator's act, and never resent automatically.
     Skipped,
@@ -154,12 +154,14 @@ impl LaneKind {
     pub fn queue(&self) -> QueueName {
         match self {
             Self::Eoio { .. } | Self::Parallel { .. } | Self::Resting { .. } => QueueName::Main,
-            Self::Shelved { shelf: Shelf::Failed | Shelf::Skipped, .. } => QueueName::Failed,
-            Self::Shelved { shelf: Shelf::Expired, .. } => QueueName::Expired,
-            Self::Shelved { shelf: Shelf::InDoubt, .. } => QueueName::InDoubt,
-            Self::Shelved { shelf: Shelf::Journal, .. } => QueueName::Journal,
-            Self::Shelved { shelf: Shelf::Suspended, .. } => QueueName::Suspended,
-            Self::Shelved { shelf: Shelf::Waiting | Shelf::Batches | Shelf::Resubmitted, .. } => QueueName::Waiting,
+            Self::Side { side_queue: SideQueue::Failed | SideQueue::Skipped, .. } => QueueName::Failed,
+            Self::Side { side_queue: SideQueue::Expired, .. } => QueueName::Expired,
+            Self::Side { side_queue: SideQueue::InDoubt, .. } => QueueName::InDoubt,
+            Self::Side { side_queue: SideQueue::Journal, .. } => QueueName::Journal,
+            Self::Side { side_queue: SideQueue::Suspended, .. } => QueueName::Suspended,
+            Self::Side { side_queue: SideQueue::Waiting | SideQueue::Batches | SideQueue::Resubmitted, .. } => {
+                QueueName::Waiting
+            }
         }
     }
 
@@ -167,7 +169,7 @@ impl LaneKind {
     pub fn destination(&self) -> Option<&Arc<str>> {
         match self {
             Self::Parallel { destination, .. } | Self::Resting { destination, .. } => Some(destination),
-            Self::Eoio { .. } | Self::Shelved { .. } => None,
+            Self::Eoio { .. } | Self::Side { .. } => None,
         }
     }
 }

@@ -31,7 +31,7 @@ pub struct Filter {
 impl Filter {
     /// A filter that cannot mean what it says would select other messages than its author thinks.
     pub fn check(&self) -> Result<(), String> {
-        self.topic.as_deref().map_or(Ok(()), crate::mqtt::check_filter)?;
+        self.topic.as_deref().map_or(Ok(()), crate::mqtt::check_filter).map_err(|bad| bad.to_string())?;
         if [self.since, self.before].into_iter().flatten().any(|time| Timestamp::from_millisecond(time).is_err()) {
             return Err("a time must be before the year 10000".into());
         }

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::staged::Staged;
-use super::{Access, Error, Folder};
+use super::{Access, Error, StateDir};
 
 /// What has become of the queue's file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -43,7 +43,7 @@ pub enum Rescued {
 /// Keeps the file open, and so keeps its contents, for as long as a clone of it lives.
 #[derive(Clone)]
 pub struct Watch {
-    pub(super) folder: Arc<Folder>,
+    pub(super) folder: Arc<StateDir>,
     pub(super) staged: Staged,
     pub(super) log: Option<Arc<File>>,
 }
@@ -109,7 +109,7 @@ impl Watch {
     /// Copies the file into the state directory, which it makes if need be. It replaces nothing.
     /// Call it only once the store is closed.
     pub fn rescue(&self, now: Timestamp) -> io::Result<Rescued> {
-        let folder = Folder::create(self.folder.path())?;
+        let folder = StateDir::create(self.folder.path())?;
         let has_lock = !self.is_in_new_directory() || folder.try_lock(Access::Write)?;
         let draft = folder.path().join("queue.rescuing");
         let beside = folder.aside_path("rescued", now);
@@ -136,7 +136,7 @@ fn is_same(one: &Metadata, other: &Metadata) -> bool {
     (one.dev(), one.ino()) == (other.dev(), other.ino())
 }
 
-fn copy(mut from: &File, folder: &Folder, to: &Path) -> io::Result<()> {
+fn copy(mut from: &File, folder: &StateDir, to: &Path) -> io::Result<()> {
     let mut to = folder.create_file(to)?;
     to.set_len(0)?;
     from.rewind()?;

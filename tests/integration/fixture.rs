@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use plantpost::queue::{Access, Folder};
+use plantpost::queue::{Access, StateDir};
 use serde_json::{Value, json};
 
 use crate::delivery::text;
@@ -33,7 +33,7 @@ fn assert_whole(agent: &Agent) {
     for (then, now) in then.iter().zip(&now) {
         then.as_object().unwrap().iter().for_each(|(name, value)| assert_eq!(now[name], *value, "{name} of {then}"));
     }
-    let (_, saved) = Folder::open(&agent.folder().join("line.state")).unwrap().open_queue(Access::Read).unwrap();
+    let (_, saved) = StateDir::open(&agent.folder().join("line.state")).unwrap().open_queue(Access::Read).unwrap();
     assert_eq!(saved.triggers.len(), 10, "the trigger state of `level`, and of `census` for each tag");
     let history = agent.ask("queue history --json").json_lines();
     assert_eq!(

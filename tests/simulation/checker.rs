@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use plantpost::delivery::Verb;
-use plantpost::queue::{Change, Key, LaneId, LaneKind, QueueName, Record, Shelf};
+use plantpost::queue::{Change, Key, LaneId, LaneKind, QueueName, Record, SideQueue};
 use serde::Deserialize;
 use serde_json::Value;
 use uuid::Uuid;
@@ -250,27 +250,27 @@ impl<'a> Checker<'a> {
     fn check_move(&mut self, uuid: Uuid, from: Key, to: Option<Key>, now: Instant) {
         let life = &self.lives[&uuid];
         let (from, to) = (self.lanes.get(&from.lane), to.map(|key| (&self.lanes[&key.lane], &self.rows[&key])));
-        let shelf =
-            to.and_then(|(lane, _)| if let LaneKind::Shelved { shelf, .. } = lane { Some(*shelf) } else { None });
+        let side_queue = to
+            .and_then(|(lane, _)| if let LaneKind::Side { side_queue, .. } = lane { Some(*side_queue) } else { None });
         let is_eoio = to.is_some_and(|(_, row)| row.message.route.eoio.is_some());
         let was_journal = from.is_some_and(|lane| lane.queue() == QueueName::Journal);
-        match (to, shelf) {
-            (None, _) | (_, Some(Shelf::Journal)) => {
+        match (to, side_queue) {
+            (None, _) | (_, Some(SideQueue::Journal)) => {
                 let is_explained = !life.arrivals.is_empty() || life.acts.contains(&Verb::Delete) || was_journal;
                 assert!(is_explained || life.qos == 0, "{uuid} is gone, and never arrived");
             }
-            (_, Some(Shelf::Skipped)) => {
+            (_, Some(SideQueue::Skipped)) => {
                 assert!(life.acts.contains(&Verb::Skip), "nobody skipped {uuid}");
                 self.tally.saw("a skipped message");
             }
-            (Some((_, row)), Some(shelf)) => {
-                assert!(!is_eoio, "the EOIO message {uuid} went to {shelf:?}");
+            (Some((_, row)), Some(side_queue)) => {
+                assert!(!is_eoio, "the EOIO message {uuid} went to {side_queue:?}");
                 let is_too_old = row.last_error.as_ref().is_some_and(|error| error.contains("lifetime"));
-                let is_early = is_too_old && shelf == Shelf::Expired && now - life.made < LIFETIME;
+                let is_early = is_too_old && side_queue == SideQueue::Expired && now - life.made < LIFETIME;
                 assert!(!is_early || self.clock_misled, "{uuid} expired early");
-                self.tally.saw(match shelf {
-                    Shelf::Failed => "a message in the failed queue",
-                    Shelf::Expired => "a message in the expired queue",
+                self.tally.saw(match side_queue {
+                    SideQueue::Failed => "a message in the failed queue",
+                    SideQueue::Expired => "a message in the expired queue",
                     _ => "a message in the in-doubt queue",
                 });
             }

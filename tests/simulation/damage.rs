@@ -7,7 +7,8 @@ use std::sync::Arc;
 use fastrand::Rng;
 use plantpost::message::{Message, Qos, Route};
 use plantpost::queue::{
-    Access, Change, Error, Folder, Job, Key, LaneKind, LaneState, Ledger, Record, Salvaged, Saved, Shelf, Store, Stream,
+    Access, Change, Error, Job, Key, LaneKind, LaneState, Ledger, Record, Salvaged, Saved, SideQueue, StateDir, Store,
+    Stream,
 };
 
 use crate::world::read_all;
@@ -24,7 +25,7 @@ struct Sample {
 /// Messages take turns among three EOIO groups. The first hundred are delivered, and the last few are only in the log.
 fn sample(is_closed: bool) -> Sample {
     let directory = tempfile::tempdir().unwrap();
-    let (mut store, ..) = Arc::new(Folder::open(directory.path()).unwrap()).open_watched(None).unwrap();
+    let (mut store, ..) = Arc::new(StateDir::open(directory.path()).unwrap()).open_watched(None).unwrap();
     let group = |lane: u64| Arc::<str>::from(format!("group {lane}"));
     let mut messages = BTreeMap::new();
     for position in 0..600u64 {
@@ -70,7 +71,7 @@ struct Outcome {
 }
 
 /// Reads the whole queue, and salvages it if that finds damage.
-fn recover(folder: &Folder) -> Result<Outcome, Error> {
+fn recover(folder: &StateDir) -> Result<Outcome, Error> {
     let read = |(mut store, saved): (Store, Saved), salvaged| {
         Ok(Outcome { messages: read_all(&mut store, &saved)?, saved, salvaged })
     };
@@ -90,7 +91,7 @@ fn harm(
     mut check: impl FnMut(&Sample, Result<Outcome, Error>),
 ) {
     let (directory, mut random) = (tempfile::tempdir().unwrap(), Rng::with_seed(count));
-    let folder = Folder::open(directory.path()).unwrap();
+    let folder = StateDir::open(directory.path()).unwrap();
     for sample in [sample(false), sample(true)] {
         FILES
             .iter()
@@ -145,7 +146,7 @@ fn a_lost_sector_or_block_blocks_its_groups_and_leaves_the_rest() {
         let salvaged = salvaged.unwrap_or_default();
         let in_doubt = |key: &Key| {
             let kind = &saved.lanes.iter().find(|(lane, _)| *lane == key.lane).unwrap().1.kind;
-            matches!(kind, LaneKind::Shelved { shelf: Shelf::InDoubt, .. })
+            matches!(kind, LaneKind::Side { side_queue: SideQueue::InDoubt, .. })
         };
         for (key, record) in messages.iter().filter(|(key, record)| !in_doubt(key) && !record.message.is_lost()) {
             match sample.messages.get(key) {

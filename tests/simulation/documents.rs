@@ -14,7 +14,7 @@ use plantpost::config::{self, Variables};
 use plantpost::document::{Interchange, Origin};
 use plantpost::event::Event;
 use plantpost::inbox::Work;
-use plantpost::queue::{Done, Job, Kept, QueueName, Record, Store};
+use plantpost::queue::{Done, Job, PendingDocument, QueueName, Record, Store};
 use plantpost::source::{Handover, Recalled, Report};
 use plantpost::value::{Reading, Value};
 use serde_json::{Value as Json, json};
@@ -313,7 +313,7 @@ fn number(json: &Json) -> u64 {
 
 /// Its notification, activation and `n`.
 fn part(record: &Record) -> Option<(&str, u64, u64)> {
-    let Kept::Part { part, .. } = record.kept.as_deref()? else { return None };
+    let PendingDocument::Part { part, .. } = record.document.as_deref()? else { return None };
     Some((&part.notification, part.activation.parse().ok()?, number(&part.data.parse::<Json>().ok()?["n"])))
 }
 

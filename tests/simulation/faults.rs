@@ -182,6 +182,6 @@ impl World<'_> {
         let mut disk = self.disk.state();
         (disk.full, disk.countdown) = (false, None);
         drop(disk);
-        self.with_core(|core| core.backlog().set_disk(plantpost::queue::Room::Enough));
+        self.with_core(|core| core.backlog().set_disk(plantpost::queue::SpaceLevel::Enough));
     }
 }

@@ -118,7 +118,7 @@ impl World<'_> {
     /// `None` if the agent ends first.
     fn answer(&mut self, request: Request) -> Option<Reply> {
         let (asker, mut reply) = oneshot::channel();
-        self.with_core(|core| core.desk.handle_request(request, asker));
+        self.with_core(|core| core.jobs.handle_request(request, asker));
         for _ in 0..100_000 {
             match reply.try_recv() {
                 Err(TryRecvError::Empty) => self.wait_a_moment(),
@@ -144,7 +144,7 @@ impl World<'_> {
             self.checker.queued(QueueName::InDoubt).into_iter().collect(),
             false,
         );
-        if self.agent.as_ref().is_some_and(|agent| agent.core.status().room != plantpost::queue::Room::Enough) {
+        if self.agent.as_ref().is_some_and(|agent| agent.core.status().room != plantpost::queue::SpaceLevel::Enough) {
             for queue in [QueueName::Failed, QueueName::Expired] {
                 self.act(Verb::Delete, queue, self.checker.queued(queue).into_iter().collect(), false);
             }
@@ -165,7 +165,7 @@ impl World<'_> {
     }
 
     fn ask(&mut self, request: Request, name: &'static str) -> &'static str {
-        self.with_core(|core| core.desk.handle_request(request, oneshot::channel().0));
+        self.with_core(|core| core.jobs.handle_request(request, oneshot::channel().0));
         name
     }
 }

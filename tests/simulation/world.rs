@@ -8,7 +8,9 @@ use fastrand::Rng;
 use plantpost::agent::{Core, Settings};
 use plantpost::clock::Now;
 use plantpost::mqtt::Connection;
-use plantpost::queue::{self, Change, Done, Job, Key, Ledger, PageRequest, QueueName, Record, Room, Saved, Store};
+use plantpost::queue::{
+    self, Change, Done, Job, Key, Ledger, PageRequest, QueueName, Record, Saved, SpaceLevel, Store,
+};
 use plantpost::sink::mqtt::MqttSink;
 
 use crate::Tally;
@@ -214,8 +216,10 @@ impl<'a> World<'a> {
             }
             (8, Some(agent)) if agent.job.is_some() => self.run_job(),
             (9, Some(agent)) if agent.done.is_some() => {
-                let (done, room) =
-                    (agent.done.take().unwrap(), if self.disk.state().full { Room::Full } else { Room::Enough });
+                let (done, room) = (
+                    agent.done.take().unwrap(),
+                    if self.disk.state().full { SpaceLevel::Full } else { SpaceLevel::Enough },
+                );
                 self.with_core(|core| {
                     core.handle_done(done);
                     core.backlog().set_disk(room);
@@ -230,7 +234,7 @@ impl<'a> World<'a> {
     fn mind_the_agent(&mut self) -> bool {
         let agent = self.agent.as_mut().unwrap();
         if agent.core.is_stopping() && agent.core.is_settled() {
-            if agent.core.desk.fault().is_some() {
+            if agent.core.jobs.fault().is_some() {
                 self.checker.tally.saw("a stop with status 69");
             }
             // If closing fails, the log still holds every commit.
@@ -299,7 +303,7 @@ impl<'a> World<'a> {
         while let Some((destination, _)) = agent.core.poll_monitor() {
             agent.monitors.push(destination);
         }
-        if agent.core.backlog().room() != Room::Enough && !self.disk.state().full {
+        if agent.core.backlog().room() != SpaceLevel::Enough && !self.disk.state().full {
             self.checker.tally.saw("a full queue");
         }
         self.links.iter_mut().zip(connections(&mut agent.core)).for_each(|(link, it)| link.follow(it));

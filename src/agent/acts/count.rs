@@ -6,8 +6,7 @@ use uuid::Uuid;
 
 use super::routes::Routes;
 use super::{Batch, already_sent, batches};
-use crate::agent::operate::UNEXPECTED;
-use crate::agent::{Reply, Request};
+use crate::agent::{AskError, Reply, Request};
 use crate::delivery::{Census, Listed, Verb};
 use crate::queue::{Filter, Position, QueueName};
 
@@ -95,8 +94,8 @@ impl Count {
         (!self.is_done).then(|| Request::Count { census: self.census.clone().into(), reroute: self.file_checksum })
     }
 
-    pub fn handle(&mut self, reply: Reply) -> Result<(), String> {
-        let Reply::Counted { step, routing } = reply else { return Err(UNEXPECTED.into()) };
+    pub fn handle(&mut self, reply: Reply) -> Result<(), AskError> {
+        let Reply::Counted { step, routing } = reply else { return Err(AskError::UnexpectedAnswer) };
         let mut counted = Vec::new();
         for (rerouting, mut places) in step.runs {
             if self.seen.is_none() && places.last().is_some_and(|last| last.position >= step.born_before) {

@@ -7,7 +7,6 @@ use uuid::Uuid;
 
 use super::pursuit::Resubmitted;
 use super::{Applied, Count, Miss, Pursuit};
-use crate::agent::operate::UNEXPECTED;
 use crate::agent::{AskError, Client, Reply, Request};
 use crate::delivery::{Act, Author, Census, Selection};
 use crate::queue::{Filter, Position, QueueName};
@@ -43,7 +42,7 @@ impl Patience {
 
 impl Client<'_> {
     /// Counts until the count is whole, or `goes_on` says to stop for now.
-    pub fn count(&mut self, count: &mut Count, mut goes_on: impl FnMut(&Count) -> bool) -> Result<(), String> {
+    pub fn count(&mut self, count: &mut Count, mut goes_on: impl FnMut(&Count) -> bool) -> Result<(), AskError> {
         while let Some(request) = count.request() {
             count.handle(self.ask(&request)?)?;
             if !goes_on(count) {
@@ -68,10 +67,11 @@ impl Client<'_> {
         let resubmitted = std::mem::take(&mut pursuit.resubmitted);
         let mut applied = pursuit.finish(count, error);
         if applied.error.is_none() {
-            applied.error = self.see_through(&resubmitted, &mut applied).err();
+            applied.error = self.see_through(&resubmitted, &mut applied).err().map(|cause| cause.to_string());
         }
         if applied.error.is_none() && applied.missed_count() > 0 {
-            applied.error = self.ask(&Request::Record(author, applied.missed_count())).err();
+            applied.error =
+                self.ask(&Request::Record(author, applied.missed_count())).err().map(|cause| cause.to_string());
         }
         applied
     }
@@ -80,7 +80,7 @@ impl Client<'_> {
         let mut patience = Patience::new(EXCHANGE_PATIENCE);
         loop {
             while let Some(request) = pursuit.request() {
-                pursuit.handle(self.try_ask(&request)?).map_err(AskError::OutcomeUnknown)?;
+                pursuit.handle(self.ask(&request)?).map_err(|cause| AskError::OutcomeUnknown(cause.to_string()))?;
                 progress(pursuit.so_far());
             }
             let may_help = pursuit.has_found_any() || self.is_running();
@@ -99,7 +99,7 @@ impl Client<'_> {
         &mut self,
         Resubmitted { from, origins }: &Resubmitted,
         applied: &mut Applied,
-    ) -> Result<(), String> {
+    ) -> Result<(), AskError> {
         let Some(from) = from.filter(|_| !origins.is_empty()) else { return Ok(()) };
         // First the documents themselves go through, and then the batches of their outcomes, which bear no name.
         let mut waiting = self.wait_for_pipelines(from, Some(from))?;
@@ -118,14 +118,18 @@ impl Client<'_> {
     }
 
     /// Returns the uuids of what is still in a pipeline when patience runs out.
-    fn wait_for_pipelines(&mut self, from: Position, born_before: Option<Position>) -> Result<BTreeSet<Uuid>, String> {
+    fn wait_for_pipelines(
+        &mut self,
+        from: Position,
+        born_before: Option<Position>,
+    ) -> Result<BTreeSet<Uuid>, AskError> {
         let mut patience = Patience::new(PIPELINE_PATIENCE);
         let mut census = Census { queue: Some(QueueName::Waiting), born_before, ..Census::default() };
         loop {
             let (mut waiting, mut next) = (BTreeSet::new(), Some(from));
             while let Some(from) = next {
                 let request = Request::Count { census: Census { from, ..census.clone() }.into(), reroute: None };
-                let Reply::Counted { step, .. } = self.ask(&request)? else { return Err(UNEXPECTED.into()) };
+                let Reply::Counted { step, .. } = self.ask(&request)? else { return Err(AskError::UnexpectedAnswer) };
                 let places = step.runs.into_iter().flat_map(|(_, places)| places);
                 waiting.extend(places.filter(|place| place.in_pipeline).map(|place| place.uuid));
                 (next, census.born_before) = (step.next, Some(step.born_before));
@@ -138,7 +142,7 @@ impl Client<'_> {
     }
 
     /// By its uuid and by the id of its interchange, the first reason why a document or part was set aside.
-    fn set_aside_since(&mut self, from: Position) -> Result<BTreeMap<Uuid, String>, String> {
+    fn set_aside_since(&mut self, from: Position) -> Result<BTreeMap<Uuid, String>, AskError> {
         let mut reasons = BTreeMap::new();
         for queue in [QueueName::Suspended, QueueName::InDoubt] {
             let mut selection = Selection::new(queue, Filter::default());

@@ -8,7 +8,6 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use uuid::Uuid;
 
 use super::{Applied, Batch, Count, Miss, batches};
-use crate::agent::operate::UNEXPECTED;
 use crate::agent::{AskError, Reply, Request};
 use crate::delivery::{Act, Census, CensusStep, Cursor, Fate, Place, Selection, Step, Verb};
 use crate::queue::{Filter, Position, QueueName};
@@ -87,13 +86,13 @@ impl Pursuit {
         })
     }
 
-    pub fn handle(&mut self, reply: Reply) -> Result<(), String> {
+    pub fn handle(&mut self, reply: Reply) -> Result<(), AskError> {
         match (reply, self.due.pop_front()) {
             (Reply::Step(step), Some(batch)) => self.handle_step(step, batch),
             (Reply::Counted { step, .. }, None) => self.handle_search(step),
             (_, batch) => {
                 batch.into_iter().for_each(|batch| self.due.push_front(batch));
-                return Err(UNEXPECTED.into());
+                return Err(AskError::UnexpectedAnswer);
             }
         }
         Ok(())
@@ -197,7 +196,10 @@ impl Pursuit {
         }
         self.applied.miss(Miss::NotReached, self.due.into_iter().flat_map(|batch| batch.uuids).chain(self.missing));
         self.put_off.into_iter().for_each(|(why, uuids)| self.applied.miss(why, uuids));
-        self.applied.error = error.map(|(AskError::OutcomeUnknown(cause) | AskError::NotDone(cause))| cause);
+        self.applied.error = error.map(|error| match error {
+            AskError::OutcomeUnknown(cause) => cause,
+            other => other.to_string(),
+        });
         count.keep_only(self.next_round);
         self.applied
     }

@@ -90,7 +90,10 @@ pub fn folder(source: Section<'_>) -> Read<Piped<folder::Settings>> {
 pub fn mqtt(source: Section<'_>) -> Read<Piped<mqtt::Settings>> {
     let capacity = source.integer("capacity").unwrap_or(mqtt::Settings::CAPACITY);
     let ack_queue_size = source.integer("ack_queue_size").unwrap_or(mqtt::Settings::MOST_TOGETHER);
-    let topics = source.get("topics").map(|item| some_texts(item, check_filter)).unwrap_or_default();
+    let topics = source
+        .get("topics")
+        .map(|item| some_texts(item, |filter| check_filter(filter).map_err(|bad| bad.to_string())))
+        .unwrap_or_default();
     let qos = if source.integer("qos") == Some(1_u8) { Qos::AtLeastOnce } else { Qos::ExactlyOnce };
     let usual_role = if topics.iter().any(|filter| is_shared(filter)) { Role::Listener } else { Role::Tentative };
     let role =

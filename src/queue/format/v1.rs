@@ -113,9 +113,9 @@ frozen! {
         Eoio { group: Text },
         Parallel { destination: Text, priority: u8 },
         Resting { destination: Text, notification: Text },
-        Shelved { shelf: Shelf, notification: Text },
+        Side { side_queue: SideQueue, notification: Text },
     }
-    enum Shelf for queue::Shelf { Failed, Skipped, Expired, InDoubt, Journal, Suspended, Waiting, Batches, Resubmitted }
+    enum SideQueue for queue::SideQueue { Failed, Skipped, Expired, InDoubt, Journal, Suspended, Waiting, Batches, Resubmitted }
 
     struct Record for queue::Record {
         message: Shared<Message>,
@@ -128,7 +128,7 @@ frozen! {
         redeliveries: u32,
         in_doubt: bool,
         last_error: Option<Text>,
-        kept: Option<Shared<Kept>>,
+        document: Option<Shared<PendingDocument>>,
     }
     struct Message for message::Message {
         uuid: Uuid,
@@ -146,7 +146,7 @@ frozen! {
     enum Qos for message::Qos { AtMostOnce, AtLeastOnce, ExactlyOnce }
     enum Form for message::Form { Envelope, Data, Template { content_type: Text } }
 
-    enum Kept for queue::Kept {
+    enum PendingDocument for queue::PendingDocument {
         SetAside(aside: SetAside),
         Part { part: Part, used: bool },
         Batch(size: u64, outcomes: Vec<Outcome>),

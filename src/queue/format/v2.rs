@@ -6,18 +6,18 @@
 use serde::{Deserialize, Serialize};
 
 use super::frozen::{Frozen, Shared, Text, frozen};
-use super::v1::{Exchange, Kept, Message};
+use super::v1::{Exchange, Message, PendingDocument};
 use crate::{mqtt, queue};
 
 #[derive(Serialize, Deserialize)]
 pub struct Body {
     message: Shared<Message>,
-    kept: Option<Shared<Kept>>,
+    document: Option<Shared<PendingDocument>>,
 }
 
 impl Body {
     pub fn of(record: &queue::Record) -> Self {
-        Self { message: Frozen::freeze(&record.message), kept: Frozen::freeze(&record.kept) }
+        Self { message: Frozen::freeze(&record.message), document: Frozen::freeze(&record.document) }
     }
 }
 
@@ -46,7 +46,7 @@ impl Standing {
     pub fn with(self, body: Body) -> queue::Record {
         queue::Record {
             message: body.message.thaw(),
-            kept: body.kept.thaw(),
+            document: body.document.thaw(),
             born: self.born,
             seq: self.seq,
             created: self.created,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Repair, STEP};
 use crate::message::{Message, Route, new_uuid};
 use crate::queue::format::key;
-use crate::queue::{Change, Error, Key, LaneId, LaneKind, LaneState, Position, Record, Shelf, Stream, records};
+use crate::queue::{Change, Error, Key, LaneId, LaneKind, LaneState, Position, Record, SideQueue, Stream, records};
 
 const LOST: &str =
     "damage to the queue has destroyed the message that stood here, or has moved it to the in-doubt queue";
@@ -28,7 +28,7 @@ impl Repair {
     pub(super) fn mend_lane(&mut self, id: LaneId, before: &LaneState) -> Result<LaneState, Error> {
         let count = records::lane_rows(self.store.storage.rows(), Key { lane: id, position: 0 })?.count() as u64;
         let missing = before.count.saturating_sub(count);
-        let is_journal = matches!(before.kind, LaneKind::Shelved { shelf: Shelf::Journal, .. });
+        let is_journal = matches!(before.kind, LaneKind::Side { side_queue: SideQueue::Journal, .. });
         if is_journal {
             self.missing_copies += missing;
         } else {
@@ -108,7 +108,7 @@ impl Mender {
         let at = Key { lane: self.id, position };
         match found {
             Found::Whole(mut record) => {
-                if repair.losses.commits && !matches!(self.totals.kind, LaneKind::Shelved { .. }) {
+                if repair.losses.commits && !matches!(self.totals.kind, LaneKind::Side { .. }) {
                     record.redeliveries += 1;
                     if std::mem::take(&mut self.blocks_at_once) && self.group().is_some() {
                         record.in_doubt = true;
@@ -116,14 +116,14 @@ impl Mender {
                     }
                     self.changes.push(Change::Record(at, Some(record.clone())));
                 }
-                if matches!(self.totals.kind, LaneKind::Shelved { shelf: Shelf::Waiting, .. }) {
+                if matches!(self.totals.kind, LaneKind::Side { side_queue: SideQueue::Waiting, .. }) {
                     self.changes.extend(record.index_row(position).map(|name| Change::Index(name, Some(self.id))));
                 }
                 self.count(repair, &record);
             }
             Found::Empty { seq } => {
                 repair.found.lost_messages +=
-                    u64::from(!matches!(self.totals.kind, LaneKind::Shelved { shelf: Shelf::Journal, .. }));
+                    u64::from(!matches!(self.totals.kind, LaneKind::Side { side_queue: SideQueue::Journal, .. }));
                 if !self.add_stand_in(repair, position, None, Some(seq)) {
                     self.changes.push(Change::Record(at, None));
                 }

@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use super::format::v2::Standing;
 use super::format::{self, VERSION, key, v1};
 use super::storage::{self, Checksum, Commit, File, Losses, Storage};
-use super::{Change, Damage, Entry, Error, Key, LaneId, LaneKind, LaneState, Record, Saved, Shelf, Store, load};
+use super::{Change, Damage, Entry, Error, Key, LaneId, LaneKind, LaneState, Record, Saved, SideQueue, Store, load};
 use crate::words;
 use positions::Positions;
 
@@ -114,7 +114,7 @@ impl Repair {
         // The streams that are left are numbered anew.
         self.remove_rows(key::STREAM)?;
         self.saved.lanes = self.survey()?.into_iter().collect();
-        self.shelve_bodies_without_a_place()?;
+        self.put_aside_bodies_without_a_place()?;
         self.saved.streams.iter_mut().for_each(|stream| stream.queued = 0);
         for (id, totals) in std::mem::take(&mut self.saved.lanes) {
             let totals = self.mend_lane(id, &totals)?;
@@ -145,7 +145,7 @@ impl Repair {
             self.used.extend(super::records::standing(&row)?.map(|standing| standing.body));
             // Nothing tells which lane this was, so an operator must decide about its records.
             let id = key::number(&row.key()[..9])?;
-            let kind = || LaneKind::Shelved { shelf: Shelf::InDoubt, notification: format!("$lane-{id}").into() };
+            let kind = || LaneKind::Side { side_queue: SideQueue::InDoubt, notification: format!("$lane-{id}").into() };
             lanes.entry(id).or_insert_with(|| LaneState { kind: kind(), count: 0, bytes: 0 });
         }
         let mut highest = self.used.highest().max(lanes.keys().last().copied());
@@ -170,7 +170,7 @@ impl Repair {
         }
     }
 
-    fn shelve_bodies_without_a_place(&mut self) -> Result<(), Error> {
+    fn put_aside_bodies_without_a_place(&mut self) -> Result<(), Error> {
         let (mut from, end) = (0, self.saved.ledger.next_position);
         while from < end {
             let (mut changes, mut commit, mut bodies) = (Vec::new(), Commit::default(), Vec::new());
@@ -188,9 +188,11 @@ impl Repair {
                 }
             }
             for record in bodies {
-                let shelf = if record.kept.is_some() { Shelf::Suspended } else { Shelf::InDoubt };
+                let side_queue = if record.document.is_some() { SideQueue::Suspended } else { SideQueue::InDoubt };
                 let reason = "damage to the queue has lost this message's place; it may have been delivered";
-                changes.push(self.shelve(shelf, Record { redeliveries: 1, last_error: Some(reason.into()), ..record }));
+                changes.push(
+                    self.put_aside(side_queue, Record { redeliveries: 1, last_error: Some(reason.into()), ..record }),
+                );
                 self.found.misplaced_messages += 1;
             }
             if !changes.is_empty() {
@@ -201,11 +203,11 @@ impl Repair {
         Ok(())
     }
 
-    fn shelve(&mut self, shelf: Shelf, record: Record) -> Change {
+    fn put_aside(&mut self, side_queue: SideQueue, record: Record) -> Change {
         let (lanes, ledger) = (&mut self.saved.lanes, &mut self.saved.ledger);
         let position = ledger.next_position;
         ledger.next_position += 1;
-        let kind = LaneKind::Shelved { shelf, notification: record.message.notification.clone() };
+        let kind = LaneKind::Side { side_queue, notification: record.message.notification.clone() };
         let index = lanes.iter().position(|(_, lane)| lane.kind == kind).unwrap_or(lanes.len());
         if index == lanes.len() {
             lanes.push((position, LaneState { kind, count: 0, bytes: 0 }));

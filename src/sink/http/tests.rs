@@ -7,7 +7,7 @@ use crate::backlog::{Backlog, Bundle, Policy};
 use crate::clock::Now;
 use crate::delivery::{self, ClaimHorizon, Delivery};
 use crate::message::{Message, Route};
-use crate::queue::{Folder, QueueName, Store};
+use crate::queue::{QueueName, StateDir, Store};
 use crate::sink::{self, Destination, InDoubt};
 use crate::testing;
 
@@ -38,7 +38,7 @@ impl Rig {
         let mut settings = delivery::Settings::new("line".into());
         settings.destinations.push(Destination { in_doubt, ..Destination::new("mes".into(), sink) });
         settings.policies.insert(testing::message(0).notification, Policy { bundle, ..Policy::DEFAULT });
-        let (store, now) = (Folder::no_queue().unwrap().0, Now::read());
+        let (store, now) = (StateDir::no_queue().unwrap().0, Now::read());
         let (backlog, delivery) = start(&settings, &store, now);
         Self { settings, store, backlog, delivery, now, made: 0 }
     }

@@ -194,7 +194,7 @@ impl MqttSink {
     fn save(&self) -> SavedSession {
         let save = |(&id, exchange): (&PacketId, &Exchange<InFlight>)| {
             let (qos, accepted) = (exchange.qos, exchange.is_past_publish());
-            match &exchange.cargo {
+            match &exchange.content {
                 Some(in_flight) => in_flight.batch.save(id, qos, accepted),
                 None => SavedExchange { id, qos, accepted, lane: 0, members: [].into(), bundled: false, settled: None },
             }
@@ -287,7 +287,7 @@ impl MqttSink {
     /// What a refusal of a claimed exchange means for delivery.
     fn judge(&mut self, id: PacketId, refusal: &mqtt::Refusal, quarantine: Option<Duration>) -> Option<Refusal> {
         let may_be_held = self.session.exchange(id)?.0.may_have_left();
-        let in_flight = self.session.cargo_mut(id)?;
+        let in_flight = self.session.content_mut(id)?;
         self.retained.note_refusal(&in_flight.batch);
         Some(if may_be_held && refusal.is_about_quota() && in_flight.deferrals < MOST_DEFERRALS {
             in_flight.deferrals += 1;
@@ -328,7 +328,7 @@ impl MqttSink {
         self.poisons.end_trial();
         let ended = exchanges.into_iter().filter_map(|exchange| {
             let may_have_left = exchange.may_have_left();
-            Some(Ended { batch: exchange.cargo?.batch, may_have_left })
+            Some(Ended { batch: exchange.content?.batch, may_have_left })
         });
         ended.collect()
     }
@@ -533,7 +533,7 @@ impl Sink for MqttSink {
         let may_fail_untried = !batch.is_eoio() && !exchange.may_have_left();
         let known = self.poisons.known(&publish.topic, size, backlog.age()).filter(|_| may_fail_untried).cloned();
         let sent = known.map_or_else(|| self.session.publish(id, publish, backlog.now().mono), Err);
-        let Some(in_flight) = self.session.cargo_mut(id) else { return Ok(()) };
+        let Some(in_flight) = self.session.content_mut(id) else { return Ok(()) };
         in_flight.size = size;
         if let Err(refusal) = sent {
             return self.judge(id, &refusal, None).map_or(Ok(()), Err);

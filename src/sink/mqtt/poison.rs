@@ -102,7 +102,7 @@ impl Poisons {
         };
         let mut convicted = Vec::new();
         for &id in accused {
-            let Some(InFlight { batch, size, suspicion, .. }) = session.cargo_mut(id) else { continue };
+            let Some(InFlight { batch, size, suspicion, .. }) = session.content_mut(id) else { continue };
             let refusal = if matches!(loss, Loss::Ignored(_)) {
                 suspicion.times_ignored += weight;
                 (suspicion.times_ignored >= CONVICT_AT).then(|| Refusal::ignored(*size))

@@ -52,7 +52,7 @@ enum Refused {
     Filter(String),
 }
 
-pub struct Desk {
+pub struct JobCoordinator {
     pub backlog: Backlog,
     pub delivery: Delivery,
     pub inbox: Inbox,
@@ -85,7 +85,7 @@ impl From<&Settings> for Plan {
     }
 }
 
-impl Desk {
+impl JobCoordinator {
     /// Without `settings`, nothing is rerouted and no pipeline runs. `seed` must differ from run to run, as uuids
     /// come from it.
     pub fn new(agent: Arc<str>, settings: Option<&Settings>, mut saved: Saved, seed: u64, now: Now) -> Self {

@@ -24,19 +24,19 @@ pub enum Access {
 /// How much space is left, in the queue or on its disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Room {
+pub enum SpaceLevel {
     Full,
     NearlyFull,
     Enough,
 }
 
 #[derive(Debug)]
-pub struct Folder {
+pub struct StateDir {
     path: PathBuf,
     handle: File,
 }
 
-impl Folder {
+impl StateDir {
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self { path: path.into(), handle: File::open(path)? })
     }
@@ -112,11 +112,11 @@ impl Folder {
         known.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
-    pub fn room(&self) -> Room {
+    pub fn room(&self) -> SpaceLevel {
         match self.free_space() / LEAST_FREE {
-            0 => Room::Full,
-            1 => Room::NearlyFull,
-            _ => Room::Enough,
+            0 => SpaceLevel::Full,
+            1 => SpaceLevel::NearlyFull,
+            _ => SpaceLevel::Enough,
         }
     }
 

@@ -11,7 +11,7 @@ use crate::document::{Outcome, Part, SetAside};
 const MARKS_IN_A_STEP: usize = 4000;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Kept {
+pub enum PendingDocument {
     SetAside(SetAside),
     /// `used` says that a part which its join keeps has gone into a record.
     Part {
@@ -22,7 +22,7 @@ pub enum Kept {
     Batch(u64, Vec<Outcome>),
 }
 
-impl Kept {
+impl PendingDocument {
     pub fn size(&self) -> u64 {
         match self {
             Self::SetAside(aside) => (aside.interchange.bytes.len() + aside.failure.reason.len()) as u64,
