@@ -17,6 +17,8 @@ fn start_and_stop(disk: &mut Disk, random: &mut Rng) -> Result<String, Error> {
         store.run(Job { changes: vec![Change::Record(*key, Some(record.clone()))], ..Job::default() })?;
     }
     store.close()?;
+    // The number of the last commit rises with each start.
+    let saved = plantpost::queue::Saved { sequence: 0, ..saved };
     Ok(format!("{saved:?} {records:?}"))
 }
 
