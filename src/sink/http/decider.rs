@@ -18,8 +18,8 @@ use crate::message::Qos;
 use crate::queue::{Change, SavedSession};
 use crate::sink::envelope::{self, Stamp};
 use crate::sink::{
-    self, Batch, Capacity, Destination, DestinationStatus, Driver, Ended, Event, Failure, Health, Opening, Refusal,
-    Saved, Sink, Stage, Terms, Transfer, Workload,
+    self, Batch, Capacity, Destination, DestinationStatus, Driver, Ended, Event, Failure, Health, InDoubt, Opening,
+    Refusal, Saved, Sink, Stage, Terms, Transfer, Workload,
 };
 
 /// The most requests at once, whatever `max_dispatch_threads` and the number of EOIO groups allow.
@@ -72,6 +72,7 @@ pub struct HttpSink {
     name: Arc<str>,
     agent: Arc<str>,
     settings: Settings,
+    in_doubt: InDoubt,
     /// Whom the saved transfers were meant for.
     identity: String,
     commits: Commits,
@@ -113,6 +114,7 @@ impl HttpSink {
             name: name.clone(),
             agent: opening.agent.clone(),
             settings: settings.clone(),
+            in_doubt: opening.destination.in_doubt,
             identity: before.identity,
             commits: backlog.commits().clone(),
             interrupted: open.keys().copied().collect(),
@@ -154,7 +156,7 @@ impl HttpSink {
         let uuids: Vec<_> = records.iter().map(|record| record.message.uuid).collect();
         let parcel = Parcel {
             target: &batch.message.route.topic,
-            key: bundle_key(&uuids),
+            key: if batch.is_bundle { bundle_key(&uuids) } else { uuids[0] },
             body: envelope::body(&records, batch.is_bundle, stamp).into(),
             content_type: envelope::content_type(&batch.message.form),
             redelivery_count: records.iter().map(|record| record.redeliveries).max().unwrap_or(0),
@@ -227,8 +229,11 @@ impl HttpSink {
             self.bundle_limit = self.bundle_limit.min(open.body_size / 2);
             Refusal::BundleTooLarge
         } else {
-            // A gateway may answer so for a server that has stored the bundle. Cut anew, it would get another key.
-            open.may_have_left |= open.batch.is_bundle && !is_permanent;
+            // A gateway may answer so for a server that has stored it. A bundle that is cut anew would get another
+            // key, and so would a single message once `bundle` is turned on. With `hold`, keeping that one open
+            // would call for an operator after each restart during an outage.
+            let keeps_key = open.batch.is_bundle || open.batch.is_eoio() && self.in_doubt == InDoubt::Resend;
+            open.may_have_left |= keeps_key && !is_permanent;
             open.was_refused = true;
             let verb = if is_permanent { "refused it" } else { "cannot take it now" };
             Refusal::Failed(Failure::new(format_args!("the server {verb}: {answer}"), is_permanent))
@@ -347,7 +352,7 @@ impl Sink for HttpSink {
     }
 
     fn reload(&mut self, destination: &Destination, agent: &Arc<str>) -> bool {
-        self.agent = agent.clone();
+        (self.agent, self.in_doubt) = (agent.clone(), destination.in_doubt);
         matches!(&destination.sink, sink::Settings::Http(settings) if **settings == self.settings)
     }
 

@@ -54,11 +54,9 @@ fn field_header(field: &str) -> Result<HeaderName, Unsendable> {
 }
 
 /// The key of a bundle with these members. Other members give another key, so a server never takes a bundle for
-/// one that it has seen and drops the messages that are new in it.
+/// one that it has seen and drops the messages that are new in it. A bundle of one has another body than its member
+/// alone, and so another key too.
 pub fn bundle_key(members: &[Uuid]) -> Uuid {
-    if let [only] = members {
-        return *only;
-    }
     let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
     members.iter().for_each(|uuid| digest.update(uuid.as_bytes()));
     let start = *digest.finish().as_ref().first_chunk().expect("SHA-256 gives 32 bytes");
@@ -102,6 +100,6 @@ mod tests {
         // A bundle may be sent again by a later release, so its key must never change.
         assert_eq!(bundle_key(&[a, b]).to_string(), "78d68721-debb-823c-b880-232869a63e25");
         let keys = [&[a][..], &[a, b], &[b, a], &[a, b, c]].map(bundle_key);
-        assert_eq!((keys[0], std::collections::BTreeSet::from(keys).len()), (a, 4));
+        assert!(keys[0] != a && std::collections::BTreeSet::from(keys).len() == 4);
     }
 }
