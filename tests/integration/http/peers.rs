@@ -22,9 +22,13 @@ impl Server {
         format!("http://127.0.0.1:{}", self.port)
     }
 
+    pub fn request_count(&self) -> usize {
+        self.process.line_count()
+    }
+
     /// Every request so far, once there are at least `count`.
     pub fn requests(&self, count: usize) -> Vec<Value> {
-        wait_until("the server to print its requests", || self.process.line_count() >= count);
+        wait_until("the server to print its requests", || self.request_count() >= count);
         self.process.lines().iter().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 

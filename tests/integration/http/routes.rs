@@ -9,7 +9,7 @@ use super::*;
 use crate::support::{Process, free_port, wait_for_port};
 use crate::transports::certificates::Certificates;
 
-fn certificates() -> Certificates {
+pub fn certificates() -> Certificates {
     let files = Certificates::new();
     files.issue("server", "ca", 2, "subjectAltName=IP:127.0.0.1");
     files.issue("agent", "ca", 2, "extendedKeyUsage=clientAuth");
@@ -17,7 +17,7 @@ fn certificates() -> Certificates {
     files
 }
 
-fn secure_server(files: &Certificates, options: &str) -> Server {
+pub fn secure_server(files: &Certificates, options: &str) -> Server {
     Server::start(&format!("--cert {} --key {} {options}", files.path("server.crt"), files.path("server.key")))
 }
 
