@@ -1,4 +1,4 @@
-//! Where one message goes on its server: "POST /parts/7", or just "POST" for the destination's `url` itself.
+//! Where one message goes on its server: "POST /parts/7", or "POST ." for the destination's `url` itself.
 //!
 //! A queued message keeps this text as the `topic` of its route.
 
@@ -50,12 +50,16 @@ pub enum Unsendable {
     BadHeader,
 }
 
+/// A method alone could be taken for a topic.
+const NO_PATH: &str = ".";
+
 pub fn join(method: Method, path: &str) -> String {
-    if path.is_empty() { method.name().into() } else { format!("{} {path}", method.name()) }
+    format!("{} {}", method.name(), if path.is_empty() { NO_PATH } else { path })
 }
 
 pub fn split(target: &str) -> Option<(Method, &str)> {
-    let (name, path) = target.split_once(' ').unwrap_or((target, ""));
+    let (name, path) = target.split_once(' ')?;
+    let path = if path == NO_PATH { "" } else { path };
     let method = Method::ALL.into_iter().find(|method| method.name() == name)?;
     (path.is_empty() || path.starts_with(['/', '?'])).then_some((method, path))
 }

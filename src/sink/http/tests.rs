@@ -181,6 +181,6 @@ fn a_server_that_is_away_is_tried_with_one_request_and_costs_an_attempt_each_ret
 fn a_stand_in_for_a_destroyed_message_is_never_sent() {
     let mut rig = Rig::new(InDoubt::Resend, None);
     let lost = Message::lost(uuid::Uuid::nil(), rig.now.wall, "mes".into());
-    rig.backlog.enqueue(Message { route: Route::to("mes".into(), "POST".into()), ..lost });
+    rig.backlog.enqueue(Message { route: Route::to("mes".into(), "POST .".into()), ..lost });
     assert!(rig.requests().is_empty());
 }

@@ -66,7 +66,7 @@ async fn a_request_is_in_doubt_only_if_it_may_have_left() {
     // The kernel takes connections for a listener that never accepts them.
     let mute = TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, timeout) = (mute.local_addr().unwrap(), Duration::from_secs(2));
-    let send = async |settings| Sender::new(Settings { timeout, ..settings }).send("POST", 1).await;
+    let send = async |settings| Sender::new(Settings { timeout, ..settings }).send("POST .", 1).await;
     assert_eq!(send(settings(&format!("http://{address}"))).await, Verdict::InDoubt(Silence::Timeout(timeout)));
     let proxy = Some(format!("http://{address}").parse().unwrap());
     let no_tunnel = send(Settings { proxy, ..settings(&format!("https://{address}")) }).await;
