@@ -153,6 +153,10 @@ impl Subscriber {
     /// Waits for at least `count` messages, and returns all that came.
     #[track_caller]
     pub fn wait_for_received(&self, count: usize) -> Vec<Received> {
+        // Each thousand gets its own time, so that a busy machine fails no test that is making progress.
+        (1000..count)
+            .step_by(1000)
+            .for_each(|part| wait_until(&format!("{part} messages"), || self.0.line_count() > part));
         wait_until(&format!("{count} messages"), || self.0.line_count() > count && self.received().len() >= count);
         self.received()
     }
