@@ -125,9 +125,25 @@ fn best_unordered(to: &DestinationState, backlog: &Backlog) -> Option<(LaneId, T
     };
     let firsts = backlog.lanes().unordered(to.name()).filter_map(|(id, lane)| {
         let (entry, transfer) = next_of(lane, to, backlog, wait)?;
-        Some((rank(&entry.record), id, transfer))
+        Some((rank(&entry.record), id, transfer, entry.retry_at > 0))
     });
-    firsts.min().map(|(_, lane, transfer)| (lane, transfer))
+    let (_, lane, transfer, has_failed) = firsts.min()?;
+    has_failed.then(|| untried_repeat(to, backlog)).flatten().or(Some((lane, transfer)))
+}
+
+/// A transfer that the receiver may hold from an earlier connection, and that has not been tried since. It may be
+/// what fills the receiver's window, so it must not wait behind others that keep failing for that very reason.
+fn untried_repeat(to: &DestinationState, backlog: &Backlog) -> Option<(LaneId, TransferId)> {
+    backlog.lanes().unordered(to.name()).find_map(|(lane_id, lane)| {
+        let mut entries = lane.unsent().iter().filter_map(|position| lane.head().get(position));
+        entries.find_map(|entry| {
+            let State::Claimed(id) = entry.state() else { return None };
+            let transfer = to.sink.transfer(id)?;
+            let is_untried = transfer.may_have_left && !transfer.was_refused && entry.retry_at == 0;
+            let can_go = || transfer.is_committed && to.sink.clearance(id) == Clearance::Clear;
+            (is_untried && can_go()).then_some((lane_id, id))
+        })
+    })
 }
 
 /// A lane's next transfer to this destination. `wait` is told what those that cannot go wait for.

@@ -379,7 +379,8 @@ fn took_effect(commit: &Commit, saved: &Saved, rows: &BTreeMap<Key, Record>) -> 
         commit.changes.iter().filter_map(|it| if let Change::Record(key, row) = it { Some((key, row)) } else { None });
     let last_words: BTreeMap<_, _> = records.collect();
     last_words.into_iter().all(|(key, row)| rows.get(key) == row.as_ref())
-        && ledger(commit).is_none_or(|it| *it == saved.ledger)
+        // A salvage adds a line to the history.
+        && ledger(commit).is_none_or(|it| Ledger { next_entry: saved.ledger.next_entry, ..it.clone() } == saved.ledger)
         && commit.changes.iter().all(|change| match change {
             Change::Stream(number, stream) => saved.streams.get(*number as usize) == Some(stream),
             _ => true,

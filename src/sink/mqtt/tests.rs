@@ -94,5 +94,5 @@ fn each_eoio_group_and_the_other_messages_take_turns_at_a_narrow_window() {
 fn a_message_that_was_queued_for_an_http_destination_is_not_published() {
     let mut rig = Rig::new(16, 100);
     ["POST /parts/7", "PUT .", "POST"].into_iter().for_each(|topic| rig.enqueue(topic, 1));
-    assert_eq!(rig.published().len(), 1);
+    assert_eq!((0..4).flat_map(|_| rig.published()).count(), 1);
 }
