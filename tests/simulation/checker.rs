@@ -319,7 +319,8 @@ impl<'a> Checker<'a> {
     pub fn check_retained(&self, topic: &str, retained: Option<&Copy>) {
         let Some(uuid) = self.newest_published.get(topic) else { return };
         let life = &self.lives[uuid];
-        if !life.arrivals.is_empty() && self.lives.values().all(|life| life.acts.is_empty()) {
+        let is_set_aside = self.rows.values().any(|row| row.message.uuid == *uuid && !row.message.is_republished());
+        if !life.arrivals.is_empty() && !is_set_aside && self.lives.values().all(|life| life.acts.is_empty()) {
             let kept = retained.and_then(|copy| envelopes(&copy.payload).pop()).map(|envelope| envelope.uuid);
             assert_eq!(kept, Some(*uuid), "the broker does not retain the newest message");
         }
