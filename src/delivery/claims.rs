@@ -213,8 +213,9 @@ impl Claiming<'_> {
         if self.is_beyond_horizon(position) {
             return Some(Wait::Commit);
         }
-        // Claims that stand behind this message can go only after it.
-        let is_overdue = lane.unsent().last().is_some_and(|&last| last > position);
+        // Claims that stand behind this message can go only after it, and no receipt can come without the first.
+        let is_first = lane.head().keys().next() == Some(&position);
+        let is_overdue = is_first || lane.unsent().last().is_some_and(|&last| last > position);
         if self.has_enough(index, key.lane, lane) && !is_overdue {
             // A wider horizon may allow more.
             return Some(if self.horizon == ClaimHorizon::Committed { Wait::Commit } else { Wait::Change });
