@@ -275,7 +275,9 @@ impl Broker {
         let session = &mut self.memory.sessions.get_mut(&self.client).unwrap().held;
         let is_denied = self.denied.contains(copy.topic.as_str());
         if let Some(held) = session.get(&id).filter(|_| copy.qos == 2) {
-            assert_eq!(*held, copy, "packet id {id} is used again while the broker holds it");
+            // After `resume --new-stream` the same message names another stream. With receipts it then goes once more.
+            let is_renewed = without_stream(held) == without_stream(&copy) && without_stream(held).contains("reply_to");
+            assert!(*held == copy || is_renewed, "packet id {id} is used again while the broker holds it");
             checker.tally.saw("a repeat that the broker holds");
             return match self.habit {
                 Habit::ForwardsAtPubrel if is_denied => {
@@ -300,4 +302,12 @@ impl Broker {
         }
         0
     }
+}
+
+/// The copy's topic and payload, less the id of each stream.
+fn without_stream(copy: &Copy) -> String {
+    let payload = String::from_utf8_lossy(&copy.payload);
+    let mut pieces = payload.split(r#""stream":""#);
+    let start = format!("{} {}", copy.topic, pieces.next().unwrap_or_default());
+    pieces.fold(start, |text, piece| text + &piece[16..])
 }
