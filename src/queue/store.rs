@@ -33,7 +33,6 @@ impl Store {
         if version == 1 {
             storage.apply(upgrade::from_format_1(storage.rows(), queue_id)?);
         }
-        load::vitals(storage.rows())?;
         Ok(Self { storage })
     }
 
